@@ -140,6 +140,7 @@ void def_sampling(nb::class_<LanguageModel>& type, const char* name, const char*
 void bind_results(nb::module_& package) {
   nb::class_<Reply>(package, "Reply")
       .def_ro("text", &Reply::text)
+      .def_ro("reasoning", &Reply::reasoning, "What a chat's model thought first, if control tokens mark that.")
       .def_ro("tokens", &Reply::tokens)
       .def_ro("finish_reason", &Reply::finish_reason, "'end', 'stop', 'length', 'context' or 'cancelled'.")
       .def_ro("prompt_tokens", &Reply::prompt_tokens)

@@ -23,6 +23,9 @@ class LanguageState;
 /// An option with this value is left to the model's own settings, or where those say nothing, to Planish's defaults.
 inline constexpr std::int32_t kModelDefault = INT32_MIN;
 
+/// Gets each piece of a reply as soon as it is certain, always as whole UTF-8 characters. Returning false cancels.
+using TextCallback = std::function<bool(std::string_view piece)>;
+
 struct GenerateOptions {
   std::int64_t max_tokens = kModelDefault;  ///< -1: until the model ends its reply, or the context is full.
   double temperature = kModelDefault;       ///< 0 always takes the likeliest token.
@@ -36,6 +39,8 @@ struct GenerateOptions {
   std::vector<std::string> stop = {};
   /// Ignores the model's generation settings, except for the tokens that end a reply.
   bool ignore_model_settings = false;
+  /// Gets the pieces of `Reply::reasoning`, as a call's own callback gets those of the text.
+  TextCallback on_reasoning = {};
 };
 
 struct Message {
@@ -50,10 +55,9 @@ struct Reply {
   std::string finish_reason;
   std::int64_t prompt_tokens = 0;
   std::int64_t reused_tokens = 0;  ///< How many of the prompt's tokens were in the KV cache already.
+  /// What a chat's model thought before it answered, if its format marks that with control tokens. `text` lacks it.
+  std::string reasoning = {};
 };
-
-/// Gets each piece of a reply as soon as it is certain, always as whole UTF-8 characters. Returning false cancels.
-using TextCallback = std::function<bool(std::string_view piece)>;
 
 struct Perplexity {
   double value;

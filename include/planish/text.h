@@ -83,6 +83,9 @@ planish_status planish_text_chat_json(planish_text_model* model, const char* mes
                                       const planish_text_options* options, planish_text_callback callback, void* user);
 /* Why the last reply ended: "end", "stop", "length", "context" or "cancelled". */
 const char* planish_text_finish_reason(const planish_text_model* model);
+/* What the model thought before the last answer of a chat, if its format marks that with control tokens, or "". The
+ * callback gets none of it. Valid until the next reply. */
+const char* planish_text_reasoning(const planish_text_model* model);
 /* Ends the reply in progress. Safe in any thread or signal handler. */
 void planish_text_cancel(const planish_text_model* model);
 

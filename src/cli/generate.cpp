@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <csignal>
+#include <utility>
 
 #include "base/text.h"
 #include "cli/language_arguments.h"
@@ -73,18 +74,48 @@ class Interruptible {
 };
 
 /// Writes a piece of a reply. Control characters are escaped only for a terminal, which a model must not drive.
-bool show(std::string_view piece) {
-  static const bool kIsTerminal = isatty(STDOUT_FILENO) != 0;
-  const std::string shown = kIsTerminal ? join(split(piece, '\t'), "\t", printable) : std::string(piece);
-  return std::fwrite(shown.data(), 1, shown.size(), stdout) == shown.size() && std::fflush(stdout) == 0;
+bool write_piece(std::FILE* file, std::string_view piece) {
+  const std::string shown = isatty(fileno(file)) ? join(split(piece, '\t'), "\t", printable) : std::string(piece);
+  return std::fwrite(shown.data(), 1, shown.size(), file) == shown.size() && std::fflush(file) == 0;
 }
 
+bool show(std::string_view piece) { return write_piece(stdout, piece); }
+
+/// Reasoning is progress and not the result, so it goes to stderr, with a blank line between it and the answer.
+class ReasoningDisplay {
+ public:
+  void add(std::string_view piece) {
+    if (!std::exchange(is_open_, true)) std::fputs("Thinking: ", stderr);
+    write_piece(stderr, piece);
+  }
+  void close() {
+    if (std::exchange(is_open_, false)) std::fputs("\n\n", stderr);
+  }
+
+ private:
+  bool is_open_ = false;
+};
+
 /// With --json, each reply is one line.
-Reply reply_with(const GenerateArguments& arguments, const LanguageModel& model,
-                 const std::function<Reply(const TextCallback&)>& call) {
+Reply reply_with(const GenerateArguments& arguments, const LanguageModel& model, GenerateOptions options,
+                 const std::function<Reply(const GenerateOptions&, const TextCallback&)>& call) {
   const Interruptible interruptible(model);
-  Reply reply = call(arguments.json ? TextCallback() : show);
+  ReasoningDisplay reasoning;
+  TextCallback on_text;
+  if (!arguments.json) {
+    options.on_reasoning = [&](std::string_view piece) {
+      reasoning.add(piece);
+      return true;
+    };
+    on_text = [&](std::string_view piece) {
+      reasoning.close();
+      return show(piece);
+    };
+  }
+  Reply reply = call(options, on_text);
+  reasoning.close();
   const Json report{{"text", reply.text},
+                    {"reasoning", reply.reasoning},
                     {"ids", reply.tokens},
                     {"finish_reason", reply.finish_reason},
                     {"prompt_tokens", reply.prompt_tokens},
@@ -103,8 +134,10 @@ int generate(const GenerateArguments& arguments) {
   const GenerateOptions options = arguments.generate_options();
   const std::string prompt = arguments.text.read();
   LanguageModel model = open_language_model(arguments);
-  const Reply reply = reply_with(arguments, model,
-                                 [&](const TextCallback& on_text) { return model.generate(prompt, options, on_text); });
+  const Reply reply =
+      reply_with(arguments, model, options, [&](const GenerateOptions& given, const TextCallback& on_text) {
+        return model.generate(prompt, given, on_text);
+      });
   return reply.finish_reason == "cancelled" ? kInterrupted : 0;
 }
 
@@ -125,8 +158,10 @@ int chat(const GenerateArguments& arguments) {
     if (line->empty()) continue;
     messages.push_back({"user", *line});
     try {
-      const Reply reply = reply_with(
-          arguments, model, [&](const TextCallback& on_text) { return model.chat(messages, options, on_text); });
+      const Reply reply =
+          reply_with(arguments, model, options, [&](const GenerateOptions& given, const TextCallback& on_text) {
+            return model.chat(messages, given, on_text);
+          });
       if (reply.finish_reason == "cancelled" && !is_typed) return kInterrupted;
       messages.push_back({"assistant", reply.text});
     } catch (const Error& error) {

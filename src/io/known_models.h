@@ -51,9 +51,13 @@ std::span<const LegacyLayout> legacy_layouts();
 
 }  // namespace ggml
 
-/// The values of GGUF's tokenizer.ggml.model for the two kinds of BPE.
+/// The values of GGUF's tokenizer.ggml.model for the kinds of BPE. The last merges characters as SentencePiece does,
+/// but by rank, and is also the name of its pre-tokenizer.
 inline constexpr std::string_view kSentencePieceModel = "llama";
 inline constexpr std::string_view kByteLevelModel = "gpt2";
+inline constexpr std::string_view kRankedPiecesModel = "gemma4";
+/// The pre-tokenizer that llama.cpp takes for a file that names none.
+inline constexpr std::string_view kDefaultPretokenizer = "default";
 
 /// The regular expressions that the ByteLevel, Digits and Punctuation steps of a tokenizer.json stand for.
 inline constexpr std::string_view kByteLevelWords =
@@ -62,18 +66,21 @@ inline constexpr std::string_view kOneDigit = R"(\p{N})";
 inline constexpr std::string_view kDigitRun = R"(\p{N}+)";
 inline constexpr std::string_view kOnePunctuationMark = R"([\p{P}$+<=>^~|`])";
 inline constexpr std::string_view kPunctuationRun = R"([\p{P}$+<=>^~|`]+)";
-inline constexpr std::string_view kWordsBetweenMarks = R"( ?[^(\s|.,!?…。，、।۔،)]+)";
 
-/// How byte-level BPE cuts text into words, across which it never merges.
+/// How BPE with ranked merges cuts text into words, across which it never merges.
 struct Pretokenizer {
   std::vector<std::string_view> names;  ///< Values of tokenizer.ggml.pre. The first is the one that we write.
-  /// Each pattern cuts the pieces that the one before has left, into its matches and the stretches between them.
-  std::vector<std::string_view> patterns;
+  /// Each pattern, in Oniguruma's dialect, cuts the pieces that the one before has left, into its matches and the
+  /// stretches between them.
+  std::vector<std::string> patterns;
   /// More patterns, applied once bytes are spelt as characters. A byte such as 0xBD then counts as a digit.
-  std::vector<std::string_view> later_patterns = {};
+  std::vector<std::string> later_patterns = {};
   bool composes = false;             ///< Text is put in NFC first.
   bool prefers_whole_words = false;  ///< A word that is a token is not built up by merging.
-  bool adds_begin = false;           ///< The default of tokenizer.ggml.add_bos_token.
+  /// The models of this name set `ignore_merges`, although llama.cpp merges their words.
+  bool stands_for_whole_words = false;
+  bool adds_begin = false;    ///< The default of tokenizer.ggml.add_bos_token.
+  bool is_byte_level = true;  ///< Otherwise tokens spell characters, with SentencePiece's mark for a space.
 };
 
 std::span<const Pretokenizer> known_pretokenizers();

@@ -9,6 +9,7 @@
 struct planish_text_model {
   planish::LanguageModel model;
   std::string finish_reason;
+  std::string reasoning;
 };
 
 namespace planish {
@@ -63,6 +64,7 @@ TextCallback forwarding(planish_text_callback callback, void* user) {
 
 planish_status conclude(planish_text_model& model, const Reply& reply) {
   model.finish_reason = reply.finish_reason;
+  model.reasoning = reply.reasoning;
   if (reply.finish_reason != "cancelled") return PLANISH_OK;
   last_error() = "the reply was cancelled";
   return PLANISH_CANCELLED;
@@ -153,6 +155,8 @@ planish_status planish_text_chat_json(planish_text_model* model, const char* mes
 const char* planish_text_finish_reason(const planish_text_model* model) {
   return model ? model->finish_reason.c_str() : "";
 }
+
+const char* planish_text_reasoning(const planish_text_model* model) { return model ? model->reasoning.c_str() : ""; }
 
 void planish_text_cancel(const planish_text_model* model) {
   if (model) model->model.cancel();

@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "tasks/state.h"
+#include "text/channels.h"
 #include "text/chat.h"
 #include "text/reply_stream.h"
 #include "text/sampler.h"
@@ -33,9 +34,9 @@ class Turn {
   LanguageState& state_;
 };
 
-/// With `starts_text`, the space that a tokenizer puts before a text is left out.
+/// Continues `tokens`. `channels` says what each new token adds to the reply's text or to its reasoning.
 Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions& options, const TextCallback& on_text,
-                      bool starts_text) {
+                      text::ChannelReader channels) {
   const text::Tokenizer& tokenizer = state.tokenizer();
   const text::GenerationSettings settings =
       options.ignore_model_settings ? text::GenerationSettings() : state.generation_settings();
@@ -43,6 +44,7 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
   ends.push_back(tokenizer.vocabulary().end);
   text::Sampler sampler(options, settings, ends);
   text::ReplyStream stream(sampler.options().stop);
+  text::ReplyStream thoughts;
   if (tokens.empty() && tokenizer.vocabulary().begin == text::kNoToken) throw UserError("the prompt is empty");
   if (tokens.empty()) tokens = {tokenizer.vocabulary().begin};
   const Turn turn(state);
@@ -58,6 +60,13 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
     reply.text += piece;
     return piece.empty() || !on_text || on_text(piece);
   };
+  const auto think = [&](const std::string& piece) {
+    reply.reasoning += piece;
+    return piece.empty() || !options.on_reasoning || options.on_reasoning(piece);
+  };
+  const auto pass_on = [&](const text::ReplyPart& part) {
+    return part.is_reasoning ? think(thoughts.add(part.bytes)) : emit(stream.add(part.bytes));
+  };
   const auto step = [&]() -> const char* {
     if (std::ssize(reply.tokens) == max_tokens) return "length";
     if (!reply.tokens.empty() && std::ssize(tokens) > context.length()) return "context";
@@ -67,16 +76,22 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
     if (tokenizer.ends_reply(next)) return "end";
     tokens.push_back(next);
     reply.tokens.push_back(next);
-    if (tokenizer.is_control(next)) return nullptr;
-    if (!emit(stream.add(std::exchange(starts_text, false) ? tokenizer.decode({&next, 1}) : tokenizer.piece(next))))
-      return "cancelled";
+    if (!pass_on(channels.add(next))) return "cancelled";
     return stream.has_stopped() ? "stop" : nullptr;
   };
   const char* reason = nullptr;
   while (!reason) reason = step();
   reply.finish_reason = reason;
-  if (reply.finish_reason != "cancelled") emit(stream.finish());
+  if (reply.finish_reason != "cancelled" && pass_on(channels.finish(reply.finish_reason == "end")) &&
+      think(thoughts.finish()))
+    emit(stream.finish());
   return reply;
+}
+
+Reply answer_chat(LanguageState& state, const text::Messages& messages, const GenerateOptions& options,
+                  const TextCallback& on_text) {
+  const Tokens prompt = text::encode_chat(state.tokenizer(), messages);
+  return continue_tokens(state, prompt, options, on_text, text::ChannelReader::after_chat(state.tokenizer(), prompt));
 }
 
 double surprise_at(std::span<const float> logits, Token token) {
@@ -111,21 +126,22 @@ std::string LanguageModel::chat_prompt_json(std::string_view messages) const {
 }
 
 Reply LanguageModel::generate(std::string_view prompt, const GenerateOptions& options, const TextCallback& on_text) {
-  return continue_tokens(*state_, state_->tokenizer().encode_prompt(prompt), options, on_text, prompt.empty());
+  return continue_tokens(*state_, state_->tokenizer().encode_prompt(prompt), options, on_text,
+                         {state_->tokenizer(), prompt.empty()});
 }
 
 Reply LanguageModel::generate(std::span<const Token> prompt, const GenerateOptions& options,
                               const TextCallback& on_text) {
-  return continue_tokens(*state_, {prompt.begin(), prompt.end()}, options, on_text, false);
+  return continue_tokens(*state_, {prompt.begin(), prompt.end()}, options, on_text, {state_->tokenizer(), false});
 }
 
 Reply LanguageModel::chat(const std::vector<Message>& messages, const GenerateOptions& options,
                           const TextCallback& on_text) {
-  return continue_tokens(*state_, text::encode_chat(state_->tokenizer(), messages), options, on_text, true);
+  return answer_chat(*state_, messages, options, on_text);
 }
 
 Reply LanguageModel::chat_json(std::string_view messages, const GenerateOptions& options, const TextCallback& on_text) {
-  return continue_tokens(*state_, text::encode_chat(state_->tokenizer(), messages), options, on_text, true);
+  return answer_chat(*state_, messages, options, on_text);
 }
 
 std::vector<float> LanguageModel::logits(std::span<const Token> tokens) {

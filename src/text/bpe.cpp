@@ -34,7 +34,7 @@ struct Bpe::Symbol {
 Bpe::Bpe(const Vocabulary& vocabulary, const Rules& rules)
     : vocabulary_(vocabulary),
       rules_(rules),
-      has_ranks_(vocabulary.is_byte_level || !vocabulary.rules.empty() ||
+      has_ranks_(vocabulary.names_its_rules() || !vocabulary.rules.empty() ||
                  (!vocabulary.merges.empty() && !has_scores(vocabulary))) {
   std::vector<bool> is_left_out(vocabulary.size());
   for (const Token token : vocabulary.added_only) is_left_out[token] = true;
@@ -169,7 +169,9 @@ void Bpe::encode_by_scores(std::string_view word, bool may_control, Tokens& toke
 
 void Bpe::encode(std::string_view word, bool may_control, Tokens& tokens) const {
   if (word.size() > INT32_MAX) throw UserError("a word of {} bytes is too long to merge", word.size());
-  if (const Token whole = rules_.ignores_merges ? find(word, may_control) : kNoToken; whole != kNoToken) {
+  const bool tries_whole =
+      rules_.ignores_merges || (rules_.takes_lines_whole && word.find_first_not_of('\n') == std::string_view::npos);
+  if (const Token whole = tries_whole ? find(word, may_control) : kNoToken; whole != kNoToken) {
     tokens.push_back(whole);
   } else if (has_ranks_) {
     encode_by_ranks(word, may_control, tokens);

@@ -71,12 +71,14 @@ std::unordered_map<std::string_view, Token> spelt_tokens(const Vocabulary& vocab
     if (const auto entry = found.find(vocabulary.spellings[token]); entry != found.end()) entry->second = token;
   }
   std::erase_if(found, [](const auto& entry) { return entry.second == kNoToken; });
-  // In a vocabulary that has these tokens, they end a turn, and "<|end|>" ends only one message of it.
-  if ((found.contains("<|call|>") || found.contains("<|calls|>")) &&
-      (found.contains("<|return|>") || found.contains("<|flush|>")))
-    found.erase("<|end|>");
   if (found.contains("<|tool_response>")) found.erase("</s>");
   return found;
+}
+
+/// In a vocabulary with these tokens, they end a turn, and "<|end|>" ends only one message of it.
+bool has_turns_of_messages(const std::unordered_map<std::string_view, Token>& spelt) {
+  return spelt.contains("<|end|>") && (spelt.contains("<|call|>") || spelt.contains("<|calls|>")) &&
+         (spelt.contains("<|return|>") || spelt.contains("<|flush|>"));
 }
 
 bool is_never_text(std::string_view spelling) {
@@ -107,6 +109,9 @@ void find_end_tokens(const io::Settings& keys, bool mends_kinds, Vocabulary& voc
     }
     if (role.ends_reply) std::ranges::copy(players, std::back_inserter(vocabulary.other_ends));
   }
+  if (!has_turns_of_messages(spelt)) return;
+  // As in llama.cpp, this holds even where a key names the token.
+  std::erase(vocabulary.other_ends, spelt.at("<|end|>"));
 }
 
 }  // namespace planish::text

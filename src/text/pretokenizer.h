@@ -1,14 +1,11 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <string_view>
 
 #include "io/known_models.h"
 
 namespace planish::text {
-
-inline constexpr std::string_view kSpaces = " {2,}";
 
 /// The name that we write to GGUF for rules that llama.cpp has no name for. llama.cpp then refuses the file, which is
 /// better than cutting words by other rules.
@@ -18,7 +15,8 @@ inline constexpr std::string_view kUnnamedPretokenizer = "planish";
 const io::Pretokenizer& find_pretokenizer(std::string_view name, const std::string& source);
 std::string usual_pretokenizer(std::string_view architecture, const std::string& source);
 
-/// Our spelling of a regular expression from a tokenizer.json, if it is one that we know.
-std::optional<std::string_view> recognise_expression(std::string_view expression);
+/// Texts on which any two of the known pre-tokenizers differ. Models spell the same rules in many ways, so rules are
+/// compared by how they cut these.
+const std::vector<std::string>& probe_texts();
 
 }  // namespace planish::text

@@ -5,6 +5,9 @@
 
 #include "base/error.h"
 #include "base/text.h"
+#include "io/error.h"
+#include "io/read_limits.h"
+#include "text/letter_case.h"
 #include "text/pretokenizer.h"
 #include "text/unicode.h"
 
@@ -26,6 +29,19 @@ std::string rewritten(const RuleStep& step, std::string_view text, bool is_first
     case nfd: return normal_form(text, false, false);
     case nfkc: return normal_form(text, true, true);
     case nfkd: return normal_form(text, false, true);
+    case lowercase: {
+      // The tokenizers package lowers each character alone, so a final sigma is not special.
+      std::string result;
+      for (const std::string_view character : characters(text)) result += in_case(LetterCase::lower, character);
+      return result;
+    }
+    case map_characters: return step.characters.apply(text);
+    case surround: {
+      std::string result;
+      for (const std::string_view part : step.pattern.split(text, Delimiter::isolated, false))
+        result += step.pattern.occurs_in(part) ? fmt::format("{0}{1}{0}", step.text, part) : part;
+      return result;
+    }
     case strip_left: return std::string(text::strip_left(text));
     case strip_right: return std::string(text::strip_right(text));
     case prepend: return text.empty() ? std::string() : std::string(step.text).append(text);
@@ -68,7 +84,7 @@ Rules sentencepiece_rules(const Vocabulary& vocabulary) {
   Rules rules{.falls_back_on_bytes = true, .fuses_unknown = true};
   if (vocabulary.unknown != kNoToken) rules.unknown = vocabulary.spellings[vocabulary.unknown];
   if (vocabulary.collapses_spaces)
-    rules.normalizer = {{replace, " ", Pattern::regex(kSpaces)}, {replace, "", Pattern::regex(R"(\A | \z)")}};
+    rules.normalizer = {{replace, " ", Pattern::regex(" {2,}")}, {replace, "", Pattern::regex(R"(\A | \z)")}};
   if (vocabulary.prefix == each) rules.normalizer.push_back({prepend, mark});
   rules.normalizer.push_back({replace, mark, Pattern::literal(" ")});
   if (vocabulary.prefix == each_unless_spaced) rules.pretokenizer.push_back({prefix, mark});
@@ -76,18 +92,65 @@ Rules sentencepiece_rules(const Vocabulary& vocabulary) {
   return rules;
 }
 
-Rules byte_level_rules(const io::Pretokenizer& known, Vocabulary::Prefix prefix) {
-  Rules rules{.ignores_merges = known.prefers_whole_words};
-  if (known.composes) rules.normalizer.push_back({RuleStep::Kind::nfc});
-  if (prefix != Vocabulary::Prefix::none) rules.pretokenizer.push_back({RuleStep::Kind::prefix, " "});
-  const auto split_at = [&](std::span<const std::string_view> patterns) {
-    for (const std::string_view pattern : patterns)
-      rules.pretokenizer.push_back({.kind = RuleStep::Kind::split, .pattern = Pattern::regex(pattern)});
+Rules named_rules(const io::Pretokenizer& known, Vocabulary::Prefix spacing) {
+  using enum RuleStep::Kind;
+  const std::string mark(kWordMark);
+  Rules rules{.ignores_merges = known.prefers_whole_words,
+              .takes_lines_whole = known.names[0] == io::kRankedPiecesModel,
+              .falls_back_on_bytes = !known.is_byte_level};
+  if (known.composes) rules.normalizer.push_back({nfc});
+  if (!known.is_byte_level) rules.normalizer.push_back({replace, mark, Pattern::literal(" ")});
+  if (spacing != Vocabulary::Prefix::none)
+    rules.pretokenizer.push_back(known.is_byte_level ? RuleStep{prefix, " "} : RuleStep{prefix_first, mark});
+  const auto split_at = [&](std::span<const std::string> patterns) {
+    for (const std::string& pattern : patterns)
+      rules.pretokenizer.push_back({.kind = split, .pattern = Pattern::regex(pattern)});
   };
   split_at(known.patterns);
-  rules.pretokenizer.push_back({RuleStep::Kind::spell_bytes});
+  if (known.is_byte_level) rules.pretokenizer.push_back({spell_bytes});
   split_at(known.later_patterns);
   return rules;
+}
+
+/// Leaves out the space before a text, which GGUF has a key of its own for.
+std::vector<std::string> words_of(std::vector<RuleStep> steps, std::string_view text) {
+  std::erase_if(steps, [](const RuleStep& step) { return step.kind == RuleStep::Kind::prefix; });
+  std::vector<std::string> words;
+  cut_by(steps, text, false, [&](std::string_view word) { words.emplace_back(word); });
+  return words;
+}
+
+/// True if llama.cpp follows `rules` when it is given the name of `known`. It never applies NFC, whatever the name.
+bool is_name_of(const io::Pretokenizer& known, const Rules& rules) {
+  if (!known.is_byte_level ||
+      (known.prefers_whole_words != rules.ignores_merges && !(rules.ignores_merges && known.stands_for_whole_words)) ||
+      !std::ranges::all_of(rules.normalizer, [](const RuleStep& step) { return step.kind == RuleStep::Kind::nfc; }))
+    return false;
+  const Rules named = named_rules(known, Vocabulary::Prefix::none);
+  const SearchReserve reserve;
+  return std::ranges::all_of(probe_texts(), [&](const std::string& text) {
+    return words_of(named.pretokenizer, text) == words_of(rules.pretokenizer, text);
+  });
+}
+
+/// A file that names no pre-tokenizer gets llama.cpp's default, which is wrong for most newer models. That shows in
+/// their tokens, many of which the default would cut apart.
+void check_default_fits(const Rules& rules, const Vocabulary& vocabulary, const std::string& source) {
+  constexpr Token kSamples = 2000;
+  constexpr int kWholePerCut = 25;
+  int tried = 0;
+  int cut_apart = 0;
+  for (Token token = 0; token < vocabulary.size(); token += 1 + vocabulary.size() / kSamples) {
+    const std::string text = unspell_bytes(vocabulary.spellings[token]);
+    if (vocabulary.kinds[token] != TokenKind::normal || !io::is_utf8(text)) continue;
+    ++tried;
+    cut_apart += words_of(rules.pretokenizer, text).size() > 1 ? 1 : 0;
+  }
+  if (cut_apart * kWholePerCut <= tried) return;
+  throw io::bad_file(io::Cause::unsupported, {source},
+                     "the file names no pre-tokenizer, and llama.cpp's default would cut {}% of its tokens apart; "
+                     "convert the original again",
+                     100 * cut_apart / tried);
 }
 
 bool has_step(const std::vector<RuleStep>& steps, RuleStep::Kind kind) {
@@ -107,14 +170,18 @@ Rules Rules::of(const Vocabulary& vocabulary, const std::string& source) {
   if (!vocabulary.rules.empty()) {
     Rules own = parse(vocabulary.rules, source);
     const std::string& name = vocabulary.pretokenizer;
-    if (!vocabulary.is_byte_level || name == kUnnamedPretokenizer || own.gguf_name() == name) return own;
+    if (!vocabulary.is_byte_level || name == kUnnamedPretokenizer) return own;
+    const io::Pretokenizer& known = find_pretokenizer(name, source);
+    if (is_name_of(known, own)) return own;
     // The name has been edited since the file was converted, as people do to mend a model.
-    Rules named = byte_level_rules(find_pretokenizer(name, source), vocabulary.prefix);
+    Rules named = named_rules(known, vocabulary.prefix);
     named.decoder = std::move(own.decoder);
     return named;
   }
-  if (!vocabulary.is_byte_level) return sentencepiece_rules(vocabulary);
-  return byte_level_rules(find_pretokenizer(vocabulary.pretokenizer, source), vocabulary.prefix);
+  if (!vocabulary.names_its_rules()) return sentencepiece_rules(vocabulary);
+  Rules rules = named_rules(find_pretokenizer(vocabulary.pretokenizer, source), vocabulary.prefix);
+  if (vocabulary.pretokenizer == io::kDefaultPretokenizer) check_default_fits(rules, vocabulary, source);
+  return rules;
 }
 
 bool Rules::is_byte_level() const { return has_step(pretokenizer, RuleStep::Kind::spell_bytes); }
@@ -129,24 +196,13 @@ bool Rules::keeps_spaces() const {
 }
 
 std::optional<std::string_view> Rules::gguf_name() const {
-  if (!std::ranges::all_of(normalizer, [](const RuleStep& step) { return step.kind == RuleStep::Kind::nfc; }))
-    return std::nullopt;
-  io::Pretokenizer wanted;
-  std::vector<std::string_view>* patterns = &wanted.patterns;
-  for (const RuleStep& step : pretokenizer) {
-    if (step.kind == RuleStep::Kind::spell_bytes) patterns = &wanted.later_patterns;
-    if (step.kind == RuleStep::Kind::replace) return std::nullopt;
-    if (step.kind != RuleStep::Kind::split) continue;
-    // Removing all but the matches equals isolating them, since the known expressions match all text.
-    if (step.delimiter != (step.invert ? Delimiter::removed : Delimiter::isolated)) return std::nullopt;
-    patterns->emplace_back(step.pattern.spelling());
-  }
+  if (!is_byte_level()) return std::nullopt;
   std::optional<std::string_view> name;
   for (const io::Pretokenizer& known : io::known_pretokenizers()) {
-    // llama.cpp never applies NFC, so to it a name that differs only in that is just as good.
-    if (known.patterns == wanted.patterns && known.later_patterns == wanted.later_patterns &&
-        known.prefers_whole_words == ignores_merges && (!name || known.composes == !normalizer.empty()))
-      name = known.names[0];
+    const bool composes_alike = known.composes == !normalizer.empty();
+    if ((name && !composes_alike) || !is_name_of(known, *this)) continue;
+    name = known.names[0];
+    if (composes_alike) break;
   }
   return name;
 }

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "io/tensors/json_fields.h"
+#include "text/character_map.h"
 #include "text/pattern.h"
 #include "text/vocabulary.h"
 
@@ -16,12 +17,15 @@ struct RuleStep {
     nfd,
     nfkc,
     nfkd,
+    lowercase,
+    map_characters,  ///< Applies `characters`.
     strip_left,
     strip_right,
     prepend,       ///< Puts `text` in front.
     prefix,        ///< The same, unless it is there already.
     prefix_first,  ///< As `prefix`, but only at the very start of the input.
     replace,       ///< Puts `text` in place of each match of `pattern`.
+    surround,      ///< Puts `text` on both sides of each match.
     split,
     spell_bytes,
     // The rest, and `replace`, turn tokens into text.
@@ -38,6 +42,7 @@ struct RuleStep {
   Delimiter delimiter = Delimiter::isolated;
   bool invert = false;
   std::int64_t count = 0;
+  CharacterMap characters = {};
 };
 
 struct Rules {
@@ -46,7 +51,8 @@ struct Rules {
   /// Without a decoder, decoding undoes what encoding did.
   std::optional<std::vector<RuleStep>> decoder;
 
-  bool ignores_merges = false;  ///< A word that is a token is not built up by merging.
+  bool ignores_merges = false;     ///< A word that is a token is not built up by merging.
+  bool takes_lines_whole = false;  ///< The same, but only for a run of line feeds.
   bool falls_back_on_bytes = false;
   bool fuses_unknown = false;
   /// What stands for a character that has no token. With none, such a character is dropped.

@@ -5,9 +5,9 @@
 #include <nlohmann/json.hpp>
 
 #include "base/error.h"
+#include "io/known_models.h"
 #include "io/tensors/json_fields.h"
 #include "io/tensors/json_text.h"
-#include "text/pretokenizer.h"
 #include "text/rules.h"
 #include "text/unicode.h"
 
@@ -31,16 +31,18 @@ std::string read_insertion(io::JsonFields& step, const std::string& key) {
   return text;
 }
 
-Pattern read_pattern(io::JsonFields& step, std::string_view stage) {
+Pattern read_pattern(io::JsonFields& step) {
   io::JsonFields pattern = step.object("pattern");
   const bool is_regex = pattern.find("String") == nullptr;
   const std::string spelling = pattern.string(is_regex ? "Regex" : "String");
   pattern.finish();
   if (spelling.empty()) step.refuse("pattern", "one that is not empty");
   if (!is_regex) return Pattern::literal(spelling);
-  const std::optional<std::string_view> known = recognise_expression(spelling);
-  if (!known) step.refuse_unknown(stage);
-  return Pattern::regex(*known);
+  try {
+    return Pattern::untrusted_regex(spelling);
+  } catch (const UserError& error) {
+    pattern.refuse("Regex", fmt::format("an expression that Planish can follow, but it has {}", error.what()));
+  }
 }
 
 Delimiter read_delimiter(io::JsonFields& step, std::optional<std::string> otherwise = {}) {
@@ -69,18 +71,48 @@ struct Metaspace {
   std::string scheme;
 };
 
+RuleStep replacing(std::string_view expression, std::string with) {
+  return {RuleStep::Kind::replace, std::move(with), Pattern::regex(expression)};
+}
+
+void read_bert_normalizer(io::JsonFields& step, Steps& steps) {
+  using enum RuleStep::Kind;
+  if (step.flag("clean_text"))
+    steps.insert(steps.end(), {replacing(R"([\p{Cc}\p{Cf}\p{Co}\ufffd&&[^\t\n\r]])", ""), replacing(R"(\s)", " ")});
+  if (step.flag("handle_chinese_chars")) {
+    steps.push_back({surround, " ",
+                     Pattern::regex(R"([\u3400-\u4dbf\u4e00-\u9fff\uf900-\ufaff\x{20000}-\x{2a6df}\x{2a700}-\x{2b81f})"
+                                    R"(\x{2b920}-\x{2ceaf}\x{2f800}-\x{2fa1f}])")});
+  }
+  const bool lowers = step.flag("lowercase");
+  if (step.flag("strip_accents", lowers)) steps.insert(steps.end(), {{nfd}, replacing(R"(\p{Mn})", "")});
+  if (lowers) steps.push_back({lowercase});
+}
+
 void read_normalizer(io::JsonFields& step, Steps& steps) {
   using enum RuleStep::Kind;
-  static const std::map<std::string, RuleStep::Kind> kForms{{"NFC", nfc}, {"NFD", nfd}, {"NFKC", nfkc}, {"NFKD", nfkd}};
+  static const std::map<std::string, RuleStep::Kind> kForms{
+      {"NFC", nfc}, {"NFD", nfd}, {"NFKC", nfkc}, {"NFKD", nfkd}, {"Lowercase", lowercase}};
   if (const std::string type = step.string("type"); kForms.contains(type)) {
     steps.push_back({kForms.at(type)});
   } else if (type == "Prepend") {
     steps.push_back({prepend, read_insertion(step, "prepend")});
   } else if (type == "Replace") {
-    steps.push_back({replace, read_insertion(step, "content"), read_pattern(step, "normaliser")});
+    steps.push_back({replace, read_insertion(step, "content"), read_pattern(step)});
   } else if (type == "Strip") {
     if (step.flag("strip_left")) steps.push_back({strip_left});
     if (step.flag("strip_right")) steps.push_back({strip_right});
+  } else if (type == "StripAccents") {
+    steps.push_back(replacing(R"(\p{M})", ""));
+  } else if (type == "Nmt") {
+    steps.push_back(replacing(R"([\x01-\x08\x0b\x0e-\x1f\x7f\u008f\u009f])", ""));
+    steps.push_back(replacing(R"([\t\n\f\r\u1680\u200b-\u200f\u2028\u2029\u2581\ufeff\ufffd])", " "));
+  } else if (type == "BertNormalizer") {
+    read_bert_normalizer(step, steps);
+  } else if (type == "Precompiled") {
+    std::optional<CharacterMap> map = CharacterMap::from_base64(step.string("precompiled_charsmap"));
+    if (!map) step.refuse("precompiled_charsmap", "SentencePiece's table, in base 64");
+    steps.push_back({.kind = map_characters, .characters = std::move(*map)});
   } else {
     step.refuse_unknown("normaliser");
   }
@@ -92,7 +124,7 @@ void read_normalizer(io::JsonFields& step, Steps& steps) {
 bool keeps_first_word(const Rules& rules) {
   using enum RuleStep::Kind;
   const auto may_drop = [](const RuleStep& step) {
-    return step.kind == strip_left ||
+    return step.kind == strip_left || step.kind == map_characters ||
            (step.kind == replace && (step.text.empty() || !is_one_character(step.pattern.spelling())));
   };
   const auto only_splits = [](const RuleStep& step) { return step.kind == split; };
@@ -126,10 +158,21 @@ void read_pretokenizer(io::JsonFields& step, Rules& rules) {
     const bool takes_runs = delimiter == Delimiter::contiguous;
     split_at(Pattern::regex(takes_runs ? io::kPunctuationRun : io::kOnePunctuationMark),
              takes_runs ? Delimiter::isolated : delimiter);
+  } else if (type == "Whitespace") {
+    split_at(Pattern::regex(R"([\w\p{Join_Control}]+|[^\w\p{Join_Control}\s]+)"), Delimiter::removed, true);
+  } else if (type == "WhitespaceSplit" || type == "BertPreTokenizer") {
+    split_at(Pattern::regex(R"(\s+)"), Delimiter::removed);
+    if (type == "BertPreTokenizer") split_at(Pattern::regex(io::kOnePunctuationMark));
+  } else if (type == "CharDelimiterSplit") {
+    split_at(Pattern::literal(read_character(step, "delimiter")), Delimiter::removed);
+  } else if (type == "FixedLength") {
+    constexpr std::int64_t kLongest = 65535;
+    const std::int64_t length = step.find("length") ? step.count("length", 1, kLongest) : 5;
+    split_at(Pattern::regex(fmt::format("(?m:.{{1,{}}})", length)));
   } else if (type == "Split") {
     const Delimiter delimiter = read_delimiter(step);
     const bool invert = step.flag("invert", false);
-    split_at(read_pattern(step, "pre-tokenizer"), delimiter, invert);
+    split_at(read_pattern(step), delimiter, invert);
   } else {
     step.refuse_unknown("pre-tokenizer");
   }
@@ -153,7 +196,7 @@ void read_decoder(io::JsonFields& step, Steps& steps) {
   } else if (type == "Fuse") {
     steps.push_back({fuse});
   } else if (type == "Replace") {
-    steps.push_back({replace, read_insertion(step, "content"), read_pattern(step, "decoder")});
+    steps.push_back({replace, read_insertion(step, "content"), read_pattern(step)});
     require(!is_joined || is_one_character(steps.back().pattern.spelling()));
   } else if (type == "Metaspace") {
     const Metaspace spaces(step);

@@ -61,6 +61,7 @@ std::string Tokenizer::spelling_of(Token token) const {
 
 Tokens Tokenizer::encode(std::string_view text, bool has_quoted_parts) const {
   io::kTextBytes.check(text.size(), {});
+  const SearchReserve reserve;
   Tokens tokens;
   const std::function<void(Token)> add_token = [&](Token token) { tokens.push_back(token); };
   const std::function<void(std::string_view)> add_word = [&](std::string_view word) {
@@ -85,6 +86,7 @@ std::string Tokenizer::quote(std::string_view text) const {
     const bool starts_control = controls_.at_start_of(text.substr(character.data() - text.data())) != nullptr;
     quoted.append(character).append(starts_control ? kQuoteMark : "");
   }
+  const SearchReserve reserve;
   // Normalising may turn other characters into a control token's spelling, as NFKC does with full-width ones.
   normalized_.split(
       rules_.normalize(quoted), [](std::string_view) {},

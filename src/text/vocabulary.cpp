@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "io/error.h"
 #include "io/tensors/settings.h"
+#include "text/channels.h"
 #include "text/end_tokens.h"
 #include "text/generation.h"
 #include "text/pretokenizer.h"
@@ -36,7 +37,7 @@ void read_tables(const io::Settings& keys, Vocabulary& vocabulary) {
   if (vocabulary.spellings.empty()) keys.refuse("ggml.tokens", "a list of tokens");
   const std::size_t count = vocabulary.spellings.size();
   vocabulary.merges = keys.strings("ggml.merges");
-  if (vocabulary.is_byte_level && !keys.has("ggml.merges")) keys.refuse("ggml.merges", "a list of merges");
+  if (vocabulary.names_its_rules() && !keys.has("ggml.merges")) keys.refuse("ggml.merges", "a list of merges");
   for (const double score : keys.numbers("ggml.scores")) vocabulary.scores.push_back(static_cast<float>(score));
   if (vocabulary.scores.empty()) vocabulary.scores.resize(count);
   if (vocabulary.scores.size() != count) keys.refuse("ggml.scores", "one for each token");
@@ -60,7 +61,7 @@ void read_special_tokens(const io::Settings& keys, Vocabulary& vocabulary) {
   const auto token = [&](std::string_view key, std::string_view usual, Token place) {
     if (const Tokens found = tokens(key); !found.empty()) return found[0];
     if (const Token spelt = vocabulary.find(usual); spelt != kNoToken) return spelt;
-    const bool is_there = !vocabulary.is_byte_level && !keys.has("planish.prefix") && place < vocabulary.size();
+    const bool is_there = !vocabulary.names_its_rules() && !keys.has("planish.prefix") && place < vocabulary.size();
     return is_there && vocabulary.is_control(place) ? place : kNoToken;
   };
   vocabulary.unknown = token("ggml.unknown_token_id", "<unk>", 0);
@@ -87,7 +88,7 @@ bool is_known_key(std::string_view key) {
   constexpr auto kOwn = std::to_array<std::string_view>(
       {"planish.prefix", "planish.rules", "planish.collapse_spaces", "planish.token_names", "planish.named_tokens"});
   // The keys below serve batches, encoders, other kinds of tokenizer or other programs. None changes llama.cpp's tokens
-  // or replies for the two kinds that we read.
+  // or replies for the kinds that we read.
   constexpr auto kHarmless = std::to_array<std::string_view>(
       {"ggml.padding_token_id", "ggml.seperator_token_id", "ggml.separator_token_id", "ggml.cls_token_id",
        "ggml.mask_token_id", "ggml.token_type_count", "ggml.add_sep_token", "ggml.add_padding_token",
@@ -107,38 +108,54 @@ void strip_after_role_markers(Vocabulary& vocabulary) {
   }
 }
 
+/// Finds the kind of tokenizer and the name of its pre-tokenizer.
+Vocabulary read_kind(const io::Settings& keys, const std::string& architecture, const std::string& source) {
+  const std::string model = keys.string("ggml.model", "none");
+  if (model == "none" || model == "no_vocab") throw UserError("{}: the model comes with no tokenizer", source);
+  if (model == io::kSentencePieceModel) return {};
+  if (model == io::kRankedPiecesModel) return {.pretokenizer = model};
+  if (model != io::kByteLevelModel) {
+    keys.refuse("ggml.model", fmt::format("{} (SentencePiece), {} (byte-level BPE) or {}", io::kSentencePieceModel,
+                                          io::kByteLevelModel, io::kRankedPiecesModel));
+  }
+  std::string name = keys.string("ggml.pre", "");
+  if (name.empty()) name = io::kDefaultPretokenizer;
+  if (keys.has("planish.rules")) return {.is_byte_level = true, .pretokenizer = name};
+  const std::string_view usual = io::tokenizer_defaults(architecture).pretokenizer;
+  if (name == io::kDefaultPretokenizer && !usual.empty()) name = usual;
+  return {.is_byte_level = find_pretokenizer(name, source).is_byte_level, .pretokenizer = name};
+}
+
 }  // namespace
 
 Vocabulary Vocabulary::read(const io::Metadata& metadata, const std::string& source) {
   const io::Settings keys(metadata, source, "tokenizer.");
-  const std::string model = keys.string("ggml.model", "none");
-  if (model == "none" || model == "no_vocab") throw UserError("{}: the model comes with no tokenizer", source);
-  if (model != io::kSentencePieceModel && model != io::kByteLevelModel) {
-    keys.refuse("ggml.model",
-                fmt::format("{} (SentencePiece) or {} (byte-level BPE)", io::kSentencePieceModel, io::kByteLevelModel));
-  }
-  Vocabulary vocabulary{.is_byte_level = model == io::kByteLevelModel,
-                        .pretokenizer = keys.string("ggml.pre", "default")};
+  const std::string architecture = io::Settings(metadata, source).string("general.architecture", "");
+  Vocabulary vocabulary = read_kind(keys, architecture, source);
   read_tables(keys, vocabulary);
   read_special_tokens(keys, vocabulary);
-  const std::string architecture = io::Settings(metadata, source).string("general.architecture", "");
   // In files from other converters, some tokens' roles must be guessed from their spelling.
   const bool is_ours = keys.has("planish.prefix");
   find_end_tokens(keys, !is_ours, vocabulary);
+  if (!is_ours) mend_channel_markers(vocabulary);
   vocabulary.rules = keys.string("planish.rules", "");
   vocabulary.collapses_spaces = keys.flag("planish.collapse_spaces", false);
   bool usually_adds_begin = !vocabulary.is_byte_level;
-  if (vocabulary.is_byte_level && vocabulary.rules.empty()) {
-    if (vocabulary.pretokenizer == "default") vocabulary.pretokenizer = usual_pretokenizer(architecture, source);
+  if (vocabulary.names_its_rules() && vocabulary.rules.empty()) {
     usually_adds_begin = find_pretokenizer(vocabulary.pretokenizer, source).adds_begin;
   } else if (io::tokenizer_defaults(architecture).strips_after_role_markers && !is_ours) {
     strip_after_role_markers(vocabulary);
   }
-  vocabulary.adds_begin = keys.flag("ggml.add_bos_token", usually_adds_begin) && vocabulary.begin != kNoToken;
-  // llama.cpp puts no space before byte-level text, whatever the key says.
-  const bool is_spaced = !vocabulary.is_byte_level && keys.flag("ggml.add_space_prefix", true);
-  const auto* const prefix =
-      std::ranges::find(kPrefixNames, keys.string("planish.prefix", is_spaced ? "each" : "none"));
+  // llama.cpp overrules the key for this kind, since early conversions had it wrong.
+  const bool needs_begin = !is_ours && vocabulary.pretokenizer == io::kRankedPiecesModel;
+  vocabulary.adds_begin =
+      (needs_begin || keys.flag("ggml.add_bos_token", usually_adds_begin)) && vocabulary.begin != kNoToken;
+  // With a pre-tokenizer, llama.cpp puts no space before a text, whatever add_space_prefix says.
+  std::string spacing = !vocabulary.names_its_rules() && keys.flag("ggml.add_space_prefix", true) ? "each" : "none";
+  if (vocabulary.names_its_rules() && !vocabulary.is_byte_level &&
+      keys.string("ggml.metaspace.prepend_scheme", "never") == "first")
+    spacing = "first_unless_spaced";
+  const auto* const prefix = std::ranges::find(kPrefixNames, keys.string("planish.prefix", spacing));
   if (prefix == kPrefixNames.end()) keys.refuse("planish.prefix", "one that this version of Planish knows");
   vocabulary.prefix = static_cast<Prefix>(prefix - kPrefixNames.begin());
   vocabulary.chat_template = keys.string("chat_template", "");
@@ -163,8 +180,9 @@ Vocabulary Vocabulary::read_strictly(const io::Metadata& metadata, const std::st
     if (keys.flag(key, false)) keys.refuse(key, "false");
   }
   // For SentencePiece, llama.cpp goes by add_space_prefix alone.
-  if (vocabulary.is_byte_level && keys.string("ggml.metaspace.prepend_scheme", "never") != "never")
-    keys.refuse("ggml.metaspace.prepend_scheme", "never");
+  const std::string scheme = keys.string("ggml.metaspace.prepend_scheme", "never");
+  if (vocabulary.names_its_rules() && scheme != "never" && (vocabulary.is_byte_level || scheme != "first"))
+    keys.refuse("ggml.metaspace.prepend_scheme", vocabulary.is_byte_level ? "never" : "never or first");
   return vocabulary;
 }
 
@@ -178,11 +196,12 @@ void Vocabulary::write(io::Metadata& metadata) const {
   const auto set_tokens = [&](std::string_view key, const Tokens& tokens) {
     if (!tokens.empty()) set(key, {HostTensor::of(ElementType::i32, {std::ssize(tokens)}, tokens)});
   };
-  set("ggml.model", {std::string(is_byte_level ? io::kByteLevelModel : io::kSentencePieceModel)});
-  set("ggml.pre", {is_byte_level ? pretokenizer : "default"});
+  const std::string_view named_model = pretokenizer == io::kRankedPiecesModel ? pretokenizer : io::kByteLevelModel;
+  set("ggml.model", {std::string(names_its_rules() ? named_model : io::kSentencePieceModel)});
+  set("ggml.pre", {names_its_rules() ? pretokenizer : std::string(io::kDefaultPretokenizer)});
   set("ggml.tokens", {spellings});
   set("ggml.token_type", {HostTensor::of(ElementType::i32, {size()}, kinds)});
-  if (is_byte_level || !merges.empty()) set("ggml.merges", {merges});
+  if (names_its_rules() || !merges.empty()) set("ggml.merges", {merges});
   if (!is_byte_level) set("ggml.scores", {HostTensor::of(ElementType::f32, {size()}, scores)});
   set_token("ggml.bos_token_id", begin);
   set_token("ggml.eos_token_id", end);

@@ -22,7 +22,7 @@ struct Vocabulary {
   enum class Prefix : std::uint8_t { none, each, first_unless_spaced, each_unless_spaced };
 
   bool is_byte_level = false;  ///< Tokens spell bytes. Otherwise they spell characters, as SentencePiece's do.
-  std::string pretokenizer;
+  std::string pretokenizer;    ///< GGUF's name. Empty for SentencePiece's own rules.
   Prefix prefix = Prefix::none;
   std::vector<std::string> spellings;
   std::vector<TokenKind> kinds;
@@ -55,6 +55,8 @@ struct Vocabulary {
   static Vocabulary read_strictly(const io::Metadata& metadata, const std::string& source);
   void write(io::Metadata& metadata) const;
 
+  /// True if `pretokenizer` says how text is cut. The merges then have ranks, and scores do not count.
+  bool names_its_rules() const { return !pretokenizer.empty(); }
   Token size() const { return static_cast<Token>(spellings.size()); }
   /// Finds a token by a linear search.
   Token find(std::string_view spelling) const;

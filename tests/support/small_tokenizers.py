@@ -22,6 +22,25 @@ LLAMA3 = (
     r"|\s+(?!\S)|\s+"
 )
 
+# These are spelt as in their models' files, which is seldom as Planish spells them.
+WORDS = (
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+    r"[^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|"
+)
+GPT4O = WORDS + r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+TEKKEN = GPT4O.replace("(?i:'s|'t|'re|'ve|'m|'ll|'d)?", "").replace("{1,3}", "")
+QWEN35 = (
+    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+"
+    r"|\s+(?!\S)|\s+"
+)
+POSSESSIVE = r"'(?i:[sdmt]|ll|ve|re)|[^\r\n\p{L}\p{N}]?+\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]++[\r\n]*|\s*[\r\n]|\s+(?!\S)|\s+"
+DEEPSEEK3 = [
+    r"\p{N}{1,3}",
+    "[\u4e00-\u9fa5\u3040-\u309f\u30a0-\u30ff]+",
+    "[!\"#$%&'()*+,\\-./:;<=>?@\\[\\\\\\]^_`{|}~][A-Za-z]+|[^\r\n\\p{L}\\p{P}\\p{S}]?[\\p{L}\\p{M}]+"
+    "| ?[\\p{P}\\p{S}]+[\r\n]*|\\s*[\r\n]+|\\s+(?!\\S)|\\s+",
+]
+
 
 def random_texts(seed, count):
     generator = random.Random(seed)
@@ -47,14 +66,21 @@ BYTE_LEVEL = {
     "smollm": [pre_tokenizers.Digits(True), as_bytes(True)],
     "llama-bpe": [split(LLAMA3), as_bytes(False)],
     "qwen2": [split(LLAMA3.replace("{1,3}", "")), as_bytes(False)],
+    "qwen35": [split(QWEN35), as_bytes(False)],
+    "dbrx": [pre_tokenizers.Split(Regex(LLAMA3), "removed", invert=True), as_bytes(False)],
+    "gpt-4o": [split(GPT4O), as_bytes(False)],
+    "tekken": [split(TEKKEN), as_bytes(False)],
+    "stablelm2": [split(POSSESSIVE), as_bytes(False)],
+    "deepseek-v3": [*map(split, DEEPSEEK3), as_bytes(False)],
     "falcon": [pre_tokenizers.Punctuation("contiguous"), as_bytes(True), pre_tokenizers.Digits(), split("[0-9]" * 3)],
     "bloom": [split(" ?[^(\\s|[.,!?\u2026\u3002\uff0c\u3001\u0964\u06d4\u060c])]+"), as_bytes(False)],
 }
+COMPOSING = ("olmo", "qwen2", "qwen35")
 
 
 def byte_level(name, size):
-    tokenizer = Tokenizer(models.BPE(ignore_merges=name == "llama-bpe"))
-    if name in ("olmo", "qwen2"):
+    tokenizer = Tokenizer(models.BPE(ignore_merges=name in ("llama-bpe", "gpt-4o", "tekken")))
+    if name in COMPOSING:
         tokenizer.normalizer = normalizers.NFC()
     tokenizer.decoder = decoders.ByteLevel()
     # Trained without the rules, tokens span the places where they cut, so a wrong cut shows.

@@ -6,24 +6,11 @@ from gguf import TokenType
 
 import planish as package
 from support import small_models as small
+from support.chats import ALPHABET, byte_vocabulary, write_gguf
 
 BYTES = [f"<0x{byte:02X}>" for byte in range(256)]
 PIECES = ["\u2581", "a", "b", "c", "bc", "ab"]
 PROMPT = [1, 5, 6]
-
-
-def write(path, keys, tensors=()):
-    writer = gguf.GGUFWriter(path, "llama")
-    for key, value in keys.items():
-        kind = gguf.GGUFValueType.get_type(value)
-        writer.add_key_value(key, value, gguf.GGUFValueType.UINT32 if key.endswith("_id") else kind)
-    for tensor in tensors:
-        writer.add_tensor(tensor.name, tensor.data)
-    writer.write_header_to_file()
-    writer.write_kv_data_to_file()
-    writer.write_tensors_to_file()
-    writer.close()
-    return path
 
 
 def vocabulary(pieces):
@@ -39,14 +26,46 @@ def vocabulary(pieces):
 )
 def test_merges_stand_in_for_scores_that_say_nothing(planish, scores, expected):
     keys = {"tokenizer.ggml.scores": [0.0] * 259 + scores, "tokenizer.ggml.merges": ["b c", "a b"]}
-    path = write(planish.folder / "v.gguf", vocabulary(PIECES) | keys)
+    path = write_gguf(planish.folder / "v.gguf", vocabulary(PIECES) | keys)
     assert planish.json("tokenize", path, "-p", "abc")["pieces"] == [" ", *expected]
 
 
 @pytest.mark.parametrize("key", ["tokenizer.ggml.novelty", "tokenizer.ggml.normalizer.lowercase"])
 def test_a_key_that_is_not_followed_is_refused(planish, key):
-    path = write(planish.folder / "v.gguf", vocabulary(PIECES) | {key: True})
+    path = write_gguf(planish.folder / "v.gguf", vocabulary(PIECES) | {key: True})
     assert key in planish.error("tokenize", path, "-p", "a")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("gpt-2", ["hi", " 1", "2"]), ("deepseek-coder", ["hi", " ", "1", "2"]), ("deepseek-llm", ["hi", " ", "12"])],
+)
+def test_a_name_says_how_words_are_cut(planish, name, expected):
+    keys = byte_vocabulary("-") | {"tokenizer.ggml.pre": name, "tokenizer.ggml.merges": ["h i", "\u0120 1", "1 2"]}
+    keys["tokenizer.ggml.tokens"] += ["\u01201", "12"]
+    keys["tokenizer.ggml.token_type"] += [1, 1]
+    assert planish.json("tokenize", write_gguf(planish.folder / "v.gguf", keys), "-p", "hi 12")["pieces"] == expected
+
+
+def test_the_default_pre_tokenizer_serves_only_tokens_that_fit_it(planish):
+    keys = {
+        "tokenizer.ggml.model": "gpt2",
+        "tokenizer.ggml.tokens": [*ALPHABET, "hi"],
+        "tokenizer.ggml.merges": ["h i"],
+    }
+    assert planish.json("tokenize", write_gguf(planish.folder / "v.gguf", keys), "-p", "hi")["pieces"] == ["hi"]
+    keys["tokenizer.ggml.tokens"] += [f".{letter}" for letter in "abcdefghijklmnop"]
+    assert "names no pre-tokenizer" in planish.error(
+        "tokenize", write_gguf(planish.folder / "v.gguf", keys), "-p", "hi"
+    )
+
+
+def test_characters_merge_by_rank_and_line_feeds_apart(planish):
+    keys = vocabulary([*PIECES, "\n", "\n\n", "c\n"]) | {"tokenizer.ggml.model": "gemma4"}
+    keys |= {"tokenizer.ggml.merges": ["c \n", "b c", "a b"], "tokenizer.ggml.scores": [0.0] * 264 + [1.0] * 4}
+    found = planish.json("tokenize", write_gguf(planish.folder / "v.gguf", keys), "-p", "abc\n\n \u00e9")
+    assert found["pieces"][:4] == ["a", "bc", "\n\n", " "]
+    assert (found["ids"][4:], found["text"]) == ([3 + 0xC3, 3 + 0xA9], "abc\n\n \u00e9")
 
 
 @pytest.fixture
@@ -60,7 +79,7 @@ def make_model(planish, make_folder):
         tokens = [(spellings or {}).get(token, f"t{token}") for token in range(small.VOCABULARY)]
         table = {"tokenizer.ggml.model": "llama", "tokenizer.ggml.tokens": tokens}
         table |= {"tokenizer.ggml.token_type": [int(TokenType.NORMAL)] * len(tokens)}
-        return package.load_language_model(write(planish.folder / "m.gguf", sizes | table | keys, bare.tensors))
+        return package.load_language_model(write_gguf(planish.folder / "m.gguf", sizes | table | keys, bare.tensors))
 
     return make
 

@@ -2,9 +2,10 @@ import io
 import json
 import unicodedata
 
+import gguf
 import pytest
 import sentencepiece
-from tokenizers import AddedToken, Tokenizer
+from tokenizers import AddedToken, Tokenizer, normalizers, pre_tokenizers
 
 import planish as package
 from support import small_tokenizers as small
@@ -24,11 +25,58 @@ def converted(planish, folder):
 def test_tokenizer_json(planish, make_folder, name):
     oracle = (small.byte_level if name in small.BYTE_LEVEL else small.marked_spaces)(name, SIZE)
     model = converted(planish, make_folder({"tokenizer.json": oracle.to_str()}, SIZE))
+    if name in small.BYTE_LEVEL:
+        assert gguf.GGUFReader(planish.folder / "model.gguf").fields["tokenizer.ggml.pre"].contents() == name
     for text in TEXTS + WITH_SPECIALS:
         assert model.tokenize(text) == oracle.encode(text).ids, ascii(text)
     for text in TEXTS:
-        kept = unicodedata.normalize("NFC", text) if name in ("olmo", "qwen2") else text
+        kept = unicodedata.normalize("NFC", text) if name in small.COMPOSING else text
         assert model.detokenize(model.tokenize(text)) == (kept.removeprefix(" ") if name == "metaspace" else kept)
+
+
+def precompiled():
+    """SentencePiece's usual normaliser, which is field 2 of the specification that it serialises."""
+    serialised = sentencepiece.SentencePieceNormalizer(rule_name="nmt_nfkc").serialized_normalizer_spec()
+    start = serialised.index(b"\x12")
+    size = sum((byte & 0x7F) << 7 * i for i, byte in enumerate(serialised[start + 1 : start + 4]))
+    return normalizers.Precompiled(serialised[start + 4 :][:size])
+
+
+STEPS = {
+    "lowercase": normalizers.Lowercase,
+    "accents": lambda: normalizers.Sequence([normalizers.NFD(), normalizers.StripAccents()]),
+    "nmt": normalizers.Nmt,
+    "bert": normalizers.BertNormalizer,
+    "precompiled": precompiled,
+    "words": pre_tokenizers.Whitespace,
+    "spaces": pre_tokenizers.WhitespaceSplit,
+    "bert-words": pre_tokenizers.BertPreTokenizer,
+    "delimiter": lambda: pre_tokenizers.CharDelimiterSplit("e"),
+    "length": lambda: pre_tokenizers.FixedLength(3),
+}
+
+
+@pytest.mark.parametrize("name", STEPS)
+def test_other_steps(planish, make_folder, name):
+    oracle, step = small.byte_level("gpt-2", SIZE), STEPS[name]()
+    if isinstance(step, normalizers.Normalizer):
+        oracle.normalizer = step
+    else:
+        oracle.pre_tokenizer = pre_tokenizers.Sequence([step, small.as_bytes(False)])
+    codes = [*range(0x250), *range(0x2000, 0x2065), *range(0xFF01, 0xFFA0), 0x1680, 0x2581, 0xE000, 0xFEFF, 0xFFFD]
+    text = "".join([*TEXTS, *map(chr, codes), "\u039f\u03a3 \u0915\u093f \uff45\u0301 \uff76\uff9e\r\n\U000e0fff"])
+    (planish.folder / "text").write_bytes(text.encode())
+    folder = make_folder({"tokenizer.json": oracle.to_str()}, SIZE)
+    assert planish.json("tokenize", folder, "-f", "text")["ids"] == oracle.encode(text).ids
+
+
+def test_rules_that_llama_cpp_lacks_get_no_name_of_its(planish, make_folder):
+    oracle = small.byte_level("llama-bpe", SIZE)
+    oracle.pre_tokenizer = pre_tokenizers.Sequence(
+        [small.split(small.LLAMA3.replace("1,3", "1,2")), small.as_bytes(False)]
+    )
+    planish("convert", make_folder({"tokenizer.json": oracle.to_str()}, SIZE), "model.gguf")
+    assert gguf.GGUFReader(planish.folder / "model.gguf").fields["tokenizer.ggml.pre"].contents() == "planish"
 
 
 def test_sentencepiece_model(planish, make_folder):
@@ -63,7 +111,7 @@ def test_the_command_reads_a_file_with_a_byte_order_mark(planish, make_folder):
 
 
 def test_unknown_rules_are_refused(planish, make_folder, chat_files, chat_folder):
-    tokenizer = json.loads(chat_files["tokenizer.json"]) | {"pre_tokenizer": {"type": "Whitespace"}}
+    tokenizer = json.loads(chat_files["tokenizer.json"]) | {"pre_tokenizer": {"type": "UnicodeScripts"}}
     folder = make_folder({"tokenizer.json": json.dumps(tokenizer)})
     assert "unknown pre-tokenizer" in planish.error("generate", folder, "-p", "a")
     planish("convert", chat_folder, "model.gguf")

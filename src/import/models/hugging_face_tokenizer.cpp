@@ -239,7 +239,7 @@ void import_tokenizer(const Repository& repository, const Json& config, std::int
   const std::string tokenizer_class = tokenizer_class_of(fields, model_type);
 
   TokenizerFile file(*path, size);
-  if (fast) read_tokenizer_json(file, settings, tokenizer_class);
+  if (fast) read_tokenizer_json(file, settings, tokenizer_class, model_type);
   if (pieces) read_sentencepiece(file, fields);
   if (merges) read_vocabulary_and_merges(file, *merges, fields, tokenizer_class, model_type);
   const SpecialTokens specials = add_listed_tokens(repository, settings, settings_path.value_or(""), file);

@@ -42,7 +42,8 @@ struct TokenizerFile {
 };
 
 /// `settings` is tokenizer_config.json.
-void read_tokenizer_json(TokenizerFile& file, const nlohmann::json& settings, std::string_view tokenizer_class);
+void read_tokenizer_json(TokenizerFile& file, const nlohmann::json& settings, std::string_view tokenizer_class,
+                         std::string_view model_type);
 /// For byte-level BPE from before tokenizer.json: a vocab.json, and the merges.txt beside it.
 void read_vocabulary_and_merges(TokenizerFile& file, const std::string& merges, io::JsonFields& settings,
                                 std::string_view tokenizer_class, const std::string& model_type);

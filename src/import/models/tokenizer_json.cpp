@@ -140,7 +140,8 @@ void follow_prefix_setting(Json& tokenizer, const Json& settings, std::string_vi
 
 }  // namespace
 
-void read_tokenizer_json(TokenizerFile& file, const Json& settings, std::string_view tokenizer_class) {
+void read_tokenizer_json(TokenizerFile& file, const Json& settings, std::string_view tokenizer_class,
+                         std::string_view model_type) {
   Json tokenizer = read_json(file.path);
   follow_prefix_setting(tokenizer, settings, tokenizer_class, file.path);
   io::JsonFields fields(tokenizer, file.path);
@@ -158,7 +159,12 @@ void read_tokenizer_json(TokenizerFile& file, const Json& settings, std::string_
 
   vocabulary.is_byte_level = rules.is_byte_level();
   vocabulary.prefix = rules.prefix();
-  vocabulary.pretokenizer = rules.gguf_name().value_or(text::kUnnamedPretokenizer);
+  if (vocabulary.is_byte_level) {
+    vocabulary.pretokenizer = rules.gguf_name().value_or(text::kUnnamedPretokenizer);
+  } else if (io::tokenizer_defaults(model_type).pretokenizer == io::kRankedPiecesModel &&
+             vocabulary.prefix == text::Vocabulary::Prefix::none) {
+    vocabulary.pretokenizer = io::kRankedPiecesModel;
+  }
   if (rules.unknown) vocabulary.unknown = vocabulary.find(*rules.unknown);
   if (!vocabulary.is_byte_level) score_merges(file);
   model.erase("vocab");
