@@ -77,7 +77,7 @@ struct Anatomy {
 
 const graph::OpDef* primitive_named(std::string_view name) {
   for (const graph::OpDef* op : {&kernels::kPackBlocks, &kernels::kPackWords, &kernels::kBalancingFactors,
-                                 &kernels::kBalanced, &kernels::kWordFactors, &kernels::kWordCodes}) {
+                                 &kernels::kBalanced, &kernels::kWordFactors, &kernels::kWordCodes, &kernels::kTable}) {
     if (op->name == name) return op;
   }
   return ops::find_primitive(name);

@@ -14,5 +14,7 @@ extern const graph::OpDef kPackWords;
 extern const graph::OpDef kBalancingFactors, kBalanced;
 /// The two results of `round_to_words`, likewise.
 extern const graph::OpDef kWordFactors, kWordCodes;
+/// What `locate_table` points to.
+extern const graph::OpDef kTable;
 
 }  // namespace planish::kernels

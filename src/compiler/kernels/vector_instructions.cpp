@@ -50,6 +50,24 @@ PrimExpr permute_lanes(const PrimExpr& values, const PrimExpr& positions) {
   return loop::intrinsic("llvm.x86.avx512.permvar.sf.512", values.type(), {values, positions});
 }
 
+bool permutes_words(const Target& target, int lanes) {
+  return !target.has_gpu() && target.has("avx512bw") && lanes == 32;
+}
+
+PrimExpr look_up_words(loop::Builder& builder, const PrimExpr& table, std::int64_t entries, const PrimExpr& positions) {
+  const int lanes = positions.lanes();
+  const std::int64_t half = entries / 2;
+  if (half == lanes) {
+    const auto vector_at = [&](const Dim& first) { return loop::load(table, loop::ramp(first, 1, lanes)); };
+    return builder.let(loop::intrinsic("llvm.x86.avx512.vpermi2var.hi.512", positions.type(),
+                                       {vector_at(0), positions, vector_at(half)}));
+  }
+  const PrimExpr lower = look_up_words(builder, table, half, positions);
+  const PrimExpr upper = look_up_words(builder, loop::address(table, Dim(half)), half, positions);
+  const auto word = [](std::int64_t value) { return loop::integer_literal({ElementType::u16}, value); };
+  return builder.let(loop::select(loop::equal(positions & word(half), word(0)), lower, upper));
+}
+
 PrimExpr reduce_each(loop::Builder& builder, std::vector<PrimExpr> vectors,
                      const std::function<PrimExpr(const PrimExpr&, const PrimExpr&)>& combine) {
   const auto fold = [&](const std::vector<PrimExpr>& sources, int lanes, int part) {

@@ -19,6 +19,13 @@ bool permutes_lanes(const Target& target, ElementType dtype);
 /// The lanes of `values` that the i32 `positions` name.
 loop::PrimExpr permute_lanes(const loop::PrimExpr& values, const loop::PrimExpr& positions);
 
+/// True if `look_up_words` takes so many positions.
+bool permutes_words(const Target& target, int lanes);
+/// The entries of a table of u16 at the u16 `positions`. It has `entries`, a power of two that is at least 64, and the
+/// cost grows with those.
+loop::PrimExpr look_up_words(loop::Builder& builder, const loop::PrimExpr& table, std::int64_t entries,
+                             const loop::PrimExpr& positions);
+
 /// `count` consecutive lanes of `vector`.
 inline loop::PrimExpr lanes_from(const loop::PrimExpr& vector, int first, int count) {
   return loop::shuffle({vector}, count, [&](int lane) { return first + lane; });

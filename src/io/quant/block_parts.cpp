@@ -160,6 +160,8 @@ GgufCodec gguf_codec(ElementType dtype) {
     case q5_0:   return kCodec<BlockFormat{32,  1,  0,   kNoOffset, {6,  4, 16}, {2,   1, 1}}>;
     case q5_1:   return kCodec<BlockFormat{32,  1,  0,   2,         {8,  4, 16}, {4,   1, 1}}>;
     case q8_0:   return kCodec<BlockFormat{32,  1,  0,   kNoOffset, {2,  8, 32}}>;
+    case q2_0:   return kCodec<BlockFormat{64,  1,  0,   kNoOffset, {2,  2, 1}}>;
+    case tq2_0:  return kCodec<BlockFormat{256, 1,  64,  kNoOffset, {0,  2, 32}}>;
     case q2_k:   return kCodec<BlockFormat{256, 16, 80,  82,        {16, 2, 32}, {},           {0,   4, 16}}>;
     case q3_k:   return kCodec<BlockFormat{256, 16, 108, kNoOffset, {32, 2, 32}, {0,   1, 32}, {96,  4, 8}, {104, 2, 4}}>;
     case q4_k:   return kCodec<BlockFormat{256, 8,  0,   2,         {16, 4, 32}, {},           {4,   6, 4}}>;
@@ -172,13 +174,13 @@ GgufCodec gguf_codec(ElementType dtype) {
 }
 
 BlockSplitter::BlockSplitter(ElementType dtype)
-    : type_(*quantization_of(dtype)),
-      length_(info(dtype).block_length),
-      split_gguf_(is_affine(dtype) ? nullptr : gguf_codec(dtype).split) {}
+    : type_(*quantization_of(dtype)), length_(info(dtype).block_length), split_(irregular_splitter(dtype)) {
+  if (!split_ && !is_affine(dtype)) split_ = gguf_codec(dtype).split;
+}
 
 void BlockSplitter::operator()(const std::uint8_t* block, BlockParts& parts) const {
-  if (split_gguf_) {
-    split_gguf_(block, parts);
+  if (split_) {
+    split_(block, parts);
     return;
   }
   const int scale_bytes = type_.scales_in_block() * size_of(type_.scale_type);

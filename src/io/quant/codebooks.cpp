@@ -3,10 +3,11 @@
 // value.
 #include "io/quant/codebooks.h"
 
-#include <bit>
 #include <charconv>
-#include <initializer_list>
+#include <map>
 #include <string_view>
+
+#include "base/quantization.h"
 
 namespace planish::io::quant {
 namespace {
@@ -189,29 +190,46 @@ constexpr std::string_view kIq3S =
     "d32d40d43d5cd70d85da0dc9dcbe00e04e07e10e12e1ee20e2ce32e42e49e54e63e65e81e84e88e8ee91e98ea9ec2edaeddeebf01f05"
     "f0bf10f28f52f62f82f99fc0";
 
-std::vector<float> expand(std::string_view points, int length, std::initializer_list<float> levels) {
-  const int bits = std::bit_width(levels.size() - 1);
-  const int digits = length * bits / 4;
-  std::vector<float> values;
-  for (; !points.empty(); points.remove_prefix(digits)) {
+std::vector<std::uint8_t> digits_of(std::string_view points, int length, int bits) {
+  const int characters = length * bits / 4;
+  std::vector<std::uint8_t> digits;
+  for (; !points.empty(); points.remove_prefix(characters)) {
     unsigned point = 0;
-    const std::string_view text = points.substr(0, digits);
+    const std::string_view text = points.substr(0, characters);
     std::from_chars(text.data(), text.data() + text.size(), point, 16);
-    for (int i = 0; i < length; ++i) values.push_back(levels.begin()[point >> (i * bits) & ((1U << bits) - 1)]);
+    for (int i = 0; i < length; ++i) digits.push_back(point >> (i * bits) & ((1U << bits) - 1));
   }
+  return digits;
+}
+
+/// The levels of the points without flags, less `shift` and over `divisor`.
+std::vector<float> values_of(ElementType dtype, int shift = 0, float divisor = 1) {
+  const Quantization& type = *quantization_of(dtype);
+  std::vector<float> values;
+  for (const std::uint8_t digit : grid_digits(dtype))
+    values.push_back(static_cast<float>(type.codebook[digit] - type.zero - shift) / divisor);
   return values;
 }
 
 }  // namespace
 
+std::span<const std::uint8_t> grid_digits(ElementType dtype) {
+  static const std::map<ElementType, std::vector<std::uint8_t>> kDigits{
+      {ElementType::iq1_s, digits_of(kIq1, 8, 2)},      {ElementType::iq2_xxs, digits_of(kIq2Xxs, 8, 2)},
+      {ElementType::iq2_xs, digits_of(kIq2Xs, 8, 2)},   {ElementType::iq2_s, digits_of(kIq2S, 8, 2)},
+      {ElementType::iq3_xxs, digits_of(kIq3Xxs, 4, 3)}, {ElementType::iq3_s, digits_of(kIq3S, 4, 3)},
+  };
+  return kDigits.at(dtype == ElementType::iq1_m ? ElementType::iq1_s : dtype);
+}
+
 const Codebooks& codebooks() {
   static const Codebooks kCodebooks{
-      .iq1 = expand(kIq1, 8, {-1, 0, 1}),
-      .iq2_xxs = expand(kIq2Xxs, 8, {8, 25, 43}),
-      .iq2_xs = expand(kIq2Xs, 8, {8, 25, 43}),
-      .iq2_s = expand(kIq2S, 8, {8, 25, 43}),
-      .iq3_xxs = expand(kIq3Xxs, 4, {4, 12, 20, 28, 36, 44, 52, 62}),
-      .iq3_s = expand(kIq3S, 4, {1, 3, 5, 7, 9, 11, 13, 15}),
+      .iq1 = values_of(ElementType::iq1_s, 1, 8),
+      .iq2_xxs = values_of(ElementType::iq2_xxs),
+      .iq2_xs = values_of(ElementType::iq2_xs),
+      .iq2_s = values_of(ElementType::iq2_s),
+      .iq3_xxs = values_of(ElementType::iq3_xxs),
+      .iq3_s = values_of(ElementType::iq3_s),
   };
   return kCodebooks;
 }

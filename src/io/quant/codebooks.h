@@ -1,6 +1,9 @@
 #pragma once
 
+#include <span>
 #include <vector>
+
+#include "base/dtype.h"
 
 namespace planish::io::quant {
 
@@ -10,5 +13,8 @@ struct Codebooks {
 };
 
 const Codebooks& codebooks();
+
+/// The same points for a type that has a `PointGrid`, with the position in the type's codebook for each value.
+std::span<const std::uint8_t> grid_digits(ElementType dtype);
 
 }  // namespace planish::io::quant

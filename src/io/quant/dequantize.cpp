@@ -1,8 +1,9 @@
-// The types that no `Quantization` describes, each with a function that decodes one block. The order of the float
+// The types that `gguf_codec` lacks, each with a function that decodes one block. The order of the float
 // operations is part of the format: another order would differ from ggml in the last bit.
 #include <bit>
 #include <cmath>
 
+#include "base/minifloat.h"
 #include "base/parallel.h"
 #include "base/quantization.h"
 #include "io/quant/affine.h"
@@ -56,29 +57,7 @@ void q1_0(In in, Out out) {
   }
 }
 
-void q2_0(In in, Out out) { scaled<64>(Fields<64, 2, 1>::unpack(in + 2).data(), 1, half_at(in), out); }
-
-// A byte is a fraction in base 3: multiplying by 3 brings out the next digit.
-template <int kRun, int kDigits>
-void ternary_digits(In in, std::uint8_t* codes) {
-  auto rest = load<Codes<kRun>>(in);
-  for (int digit = 0; digit < kDigits; ++digit) {
-    for (int i = 0; i < kRun; ++i) {
-      codes[digit * kRun + i] = rest[i] * 3 >> 8;
-      rest[i] *= 3;
-    }
-  }
-}
-
-void tq1_0(In in, Out out) {
-  Codes<256> codes;
-  ternary_digits<32, 5>(in, codes.data());
-  ternary_digits<16, 5>(in + 32, &codes[160]);
-  ternary_digits<4, 4>(in + 48, &codes[240]);
-  scaled<256>(codes.data(), 1, half_at(in + 52), out);
-}
-
-void tq2_0(In in, Out out) { scaled<256>(Fields<256, 2, 32>::unpack(in).data(), 1, half_at(in + 64), out); }
+void tq1_0(In in, Out out) { scaled<256>(tq1_0_codes(in).data(), 1, half_at(in + 52), out); }
 
 // Floats of four bits. Their levels are doubled, so the scales are halved.
 
@@ -90,20 +69,19 @@ void mxfp4(In in, Out out) {
 
 void nvfp4(In in, Out out) {
   for (int g = 0; g < 4; ++g) {
-    // An unsigned e4m3 float, which is an f16 with fewer bits and another bias. Its NaN counts as zero.
-    const float scale = in[g] == 0x7f ? 0 : f16_to_f32((in[g] & 0x7f) << 7) * 0x1p7F;
+    // An e4m3 float is an f16 with fewer bits and another bias.
+    const float scale = f16_to_f32(nvfp4_scale(in[g]) << 7) * 0x1p7F;
     looked_up<16>(in + 4 + 8 * g, kFp4Levels, scale, out + 16 * g);
   }
 }
 
 // Floats of eight bits.
 
-/// An f8e4m3 is an f16 with fewer bits and another bias.
 const std::array<float, 256>& e4m3_values() {
   static const auto kValues = [] {
+    const Minifloat type(ElementType::f8e4m3);
     std::array<float, 256> values{};
-    for (unsigned code = 0; code < values.size(); ++code)
-      values[code] = (code & 0x7f) == 0x7f ? NAN : f16_to_f32((code & 0x80) << 8 | (code & 0x7f) << 7) * 0x1p8F;
+    for (unsigned code = 0; code < values.size(); ++code) values[code] = type.decode(code);
     return values;
   }();
   return kValues;
@@ -213,9 +191,8 @@ void iq1_s(In in, Out out) {
 void iq1_m(In in, Out out) {
   const float* grid = codebooks().iq1.data();
   const auto high = Fields<32, 4, 1>::unpack(in + 32);
-  // The block's scale is scattered over the top nibbles of the four words that hold the groups' scales.
   const auto words = load<std::array<std::uint16_t, 4>>(in + 48);
-  const float scale = f16_to_f32(words[0] >> 12 | words[1] >> 12 << 4 | words[2] >> 12 << 8 | words[3] >> 12 << 12);
+  const float scale = f16_to_f32(iq1_m_scale(words));
   for (int i = 0; i < 32; ++i) {
     const int step = words[i / 8] >> 3 * (i / 2 % 4) & 7;
     nudged_point(grid + 8 * (in[i] | (high[i] & 7) << 8), high[i] >> 3 != 0, scale * (2 * step + 1), out + 8 * i);
@@ -232,10 +209,9 @@ template <auto kDecode>
 
 auto decoder_for(ElementType dtype) {
   if (is_affine(dtype)) return dequantize_affine;
-  if (quantization_of(dtype)) return gguf_codec(dtype).dequantize;
+  if (quantization_of(dtype) && !irregular_splitter(dtype)) return gguf_codec(dtype).dequantize;
   switch (dtype) {
     case ElementType::q1_0: return each_block<q1_0>;
-    case ElementType::q2_0: return each_block<q2_0>;
     case ElementType::q8_1: return each_block<q8_1>;
     case ElementType::q8_k: return each_block<q8_k>;
     case ElementType::iq1_s: return each_block<iq1_s>;
@@ -246,7 +222,6 @@ auto decoder_for(ElementType dtype) {
     case ElementType::iq3_xxs: return each_block<iq3_xxs>;
     case ElementType::iq3_s: return each_block<iq3_s>;
     case ElementType::tq1_0: return each_block<tq1_0>;
-    case ElementType::tq2_0: return each_block<tq2_0>;
     case ElementType::mxfp4: return each_block<mxfp4>;
     case ElementType::nvfp4: return each_block<nvfp4>;
     case ElementType::fp8_g32: return each_block<fp8<32>>;

@@ -99,6 +99,34 @@ inline Codes<32> Fields<32, 1, 1>::unpack(const std::uint8_t* in) {
   return codes;
 }
 
+/// A byte is a fraction in base 3: multiplying by 3 brings out the next digit.
+template <int kRun, int kDigits>
+void ternary_digits(const std::uint8_t* __restrict in, std::uint8_t* codes) {
+  auto rest = load<Codes<kRun>>(in);
+  for (int digit = 0; digit < kDigits; ++digit) {
+    for (int i = 0; i < kRun; ++i) {
+      codes[digit * kRun + i] = rest[i] * 3 >> 8;
+      rest[i] *= 3;
+    }
+  }
+}
+
+inline Codes<256> tq1_0_codes(const std::uint8_t* block) {
+  Codes<256> codes;
+  ternary_digits<32, 5>(block, codes.data());
+  ternary_digits<16, 5>(block + 32, &codes[160]);
+  ternary_digits<4, 4>(block + 48, &codes[240]);
+  return codes;
+}
+
+/// The bits of an NVFP4 scale as ggml reads them: NaN counts as zero, and the sign is ignored.
+inline std::uint8_t nvfp4_scale(std::uint8_t stored) { return stored == 0x7f ? 0 : stored & 0x7f; }
+
+/// IQ1_M scatters its f16 scale over the top nibbles of the four words that hold its subscales.
+inline std::uint16_t iq1_m_scale(const std::array<std::uint16_t, 4>& words) {
+  return words[0] >> 12 | words[1] >> 12 << 4 | words[2] >> 12 << 8 | words[3] >> 12 << 12;
+}
+
 inline float half_at(const std::uint8_t* in) { return f16_to_f32(load<std::uint16_t>(in)); }
 
 /// A group's values where the type has a zero point. Each code less `zero` must fit a signed byte.

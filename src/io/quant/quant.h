@@ -20,6 +20,9 @@ std::span<const ElementType> quantization_targets();
 HostTensor quantize(const HostTensor& f32_tensor, ElementType dtype);
 void quantize_blocks(ElementType dtype, std::span<const float> values, std::byte* out);
 
+/// The same numbers as blocks of mxfp8 whose scales are 1. The rows of the f8e4m3 `codes` must be whole blocks.
+HostTensor as_mxfp8(const HostTensor& codes);
+
 /// The GGUF type with the same codes as one from before GGUF, if there is one.
 std::optional<ElementType> successor_of(ElementType old);
 /// Rewrites blocks as their successor. The codes are kept; f32 scales are rounded to f16.

@@ -26,6 +26,18 @@ constexpr auto kUpgrades = std::to_array<Upgrade>({
 
 }  // namespace
 
+HostTensor as_mxfp8(const HostTensor& codes) {
+  constexpr std::byte kScaleOfOne{127};
+  const int length = info(ElementType::mxfp8).block_length;
+  HostTensor blocks(ElementType::mxfp8, codes.shape());
+  std::byte* out = blocks.mutable_data();
+  for (std::int64_t first = 0; first < codes.size(); first += length) {
+    *out++ = kScaleOfOne;
+    out = std::copy_n(codes.buffer().data() + first, length, out);
+  }
+  return blocks;
+}
+
 std::optional<ElementType> successor_of(ElementType old) {
   const auto upgrade = std::ranges::find(kUpgrades, old, &Upgrade::old);
   return upgrade == kUpgrades.end() ? std::nullopt : std::optional(upgrade->successor);

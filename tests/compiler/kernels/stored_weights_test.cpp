@@ -2,8 +2,11 @@
 
 #include <array>
 #include <cmath>
+#include <numeric>
 
+#include "base/minifloat.h"
 #include "base/quantization.h"
+#include "compiler/kernels/gemm/block_layout.h"
 #include "compiler/kernels/gemm/tile.h"
 #include "io/quant/quant.h"
 #include "ir/graph/arithmetic.h"
@@ -33,20 +36,36 @@ std::array<Value, 2> rows_for(Case& made, const Target& target, ElementType dtyp
   return {rounded_rows(made, 1, depth, largest), rounded_rows(made, 7, depth, largest)};
 }
 
+/// Multiplies one row and seven by weights of each type, and gathers from them.
+testing::AssertionResult multiplies_exactly(const kernels::KernelOptions& options, std::span<const ElementType> dtypes,
+                                            std::string_view activations) {
+  Case made(1);
+  const Value positions = some_positions(made);
+  std::vector<std::string> algorithms;
+  for (const ElementType dtype : dtypes) {
+    const Value weights = random_blocks(made, dtype, {37, 512});
+    for (const Value x : rows_for(made, options.target, dtype, 512))
+      made.output(ops::matmul(x, ops::StoredWeights{weights}));
+    made.output(ops::gather(ops::StoredWeights{weights}, positions));
+    algorithms.push_back(fmt::format("{} by {}", name_of(dtype), activations));
+  }
+  return agrees_with_interpreter(made, options, kSumTolerance, algorithms);
+}
+
+std::vector<ElementType> named_types() {
+  std::vector<ElementType> all;
+  for (const auto some :
+       std::initializer_list<std::span<const ElementType>>{kGgufTypes, kFp4AndTernaryTypes, kGridTypes, kFp8Types})
+    all.insert(all.end(), some.begin(), some.end());
+  return all;
+}
+
 }  // namespace
 
 using StoredWeights = OnEachTarget;
 
-TEST_P(StoredWeights, EveryGgufTypeIsMultipliedExactly) {
-  Case made(1);
-  const Value positions = some_positions(made);
-  for (const ElementType dtype : kGgufTypes) {
-    const Value weights = random_blocks(made, dtype, {37, 512});
-    for (const Value x : rows_for(made, options().target, dtype, 512))
-      made.output(ops::matmul(x, ops::StoredWeights{weights}));
-    made.output(ops::gather(ops::StoredWeights{weights}, positions));
-  }
-  EXPECT_TRUE(agrees_with_interpreter(made, options(), kSumTolerance, {"q4_0 by 8 bits", "iq4_xs by 8 bits"}));
+TEST_P(StoredWeights, PlainGgufTypesAreMultipliedExactly) {
+  EXPECT_TRUE(multiplies_exactly(options(), kGgufTypes, "8 bits"));
 }
 
 TEST_P(StoredWeights, ProductsCoverStripsPanelsAndEpilogues) {
@@ -181,6 +200,20 @@ TEST_P(StoredWeights, AffineTypesAreMultipliedExactly) {
 INSTANTIATE_TEST_SUITE_P(Targets, StoredWeights, testing::ValuesIn(testable_targets(ElementType::i8)),
                          target_test_name);
 
+using CodedWeights = OnEachTarget;
+
+TEST_P(CodedWeights, Fp4AndTernaryTypesAreMultipliedExactly) {
+  EXPECT_TRUE(multiplies_exactly(options(), kFp4AndTernaryTypes, "8 bits"));
+}
+
+TEST_P(CodedWeights, GridTypesAreMultipliedExactly) {
+  EXPECT_TRUE(multiplies_exactly(options(), kGridTypes, "8 bits"));
+}
+
+TEST_P(CodedWeights, Fp8IsMultipliedInF32) { EXPECT_TRUE(multiplies_exactly(options(), kFp8Types, "f32")); }
+
+INSTANTIATE_TEST_SUITE_P(Targets, CodedWeights, testing::ValuesIn(testable_targets(ElementType::i8)), target_test_name);
+
 using HalvesAsWords = OnEachTarget;
 
 TEST_P(HalvesAsWords, ProductsAndRowsKeepFourDigits) {
@@ -236,12 +269,13 @@ TEST_P(WeightsWithOffsets, OnlyCodesOfWholeBytesNeedF32) {
 INSTANTIATE_TEST_SUITE_P(Targets, WeightsWithOffsets, testing::Values("x86-64-v3", "aarch64-dotprod"),
                          target_test_name);
 
-TEST(StoredWeightsHere, EveryGgufTypeIsMultipliedInF32AtItsOwnSize) {
+TEST(StoredWeightsHere, EveryTypeIsMultipliedInF32) {
   Case made(9);
   const Value x = made.input({2, 256});
-  for (const ElementType dtype : kGgufTypes)
+  for (const ElementType dtype : named_types())
     made.output(ops::matmul(x, ops::StoredWeights{.matrix = random_blocks(made, dtype, {5, 256}), .is_exact = true}));
-  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, kSumTolerance, {"q2_k by f32", "iq4_xs by f32"}));
+  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, kSumTolerance,
+                                      {"q2_k by f32", "mxfp4 by f32", "iq1_m by f32"}));
 }
 
 TEST(StoredWeightsHere, EachRowUsesItsExpert) {
@@ -289,12 +323,77 @@ TEST(StoredWeightsHere, PassesLeaveTheLayoutAlone) {
   EXPECT_TRUE(agrees_with_interpreter(made, {.target = find_target("native"), .precision = ElementType::bf16}));
 }
 
-TEST(StoredWeightsHere, TypesWithoutIntegerProductsAreRecoded) {
+TEST(StoredWeightsHere, PackingAddsAtMostFourPerCent) {
+  Case made(20);
+  for (const ElementType dtype : named_types()) {
+    const Value weights = random_blocks(made, dtype, {64, 256});
+    const Value packed = kernels::BlockLayout(find_target("native"), weights).packed();
+    EXPECT_LE(product(packed.shape()).constant(), 1.04 * byte_size(dtype, {64, 256})) << name_of(dtype);
+  }
+}
+
+TEST(StoredWeightsHere, GatheredRowsHaveTheDequantisedBits) {
+  // The bytes are not sifted, so scales are also subnormal, huge and not finite.
+  Case made(21);
+  std::vector<std::int64_t> rows(64);
+  std::iota(rows.begin(), rows.end(), 0);
+  const Value positions = made.input(HostTensor::of(ElementType::i64, {64}, rows));
+  std::vector<HostTensor> expected;
+  for (const ElementType dtype : {ElementType::mxfp4, ElementType::nvfp4, ElementType::tq1_0, ElementType::q1_0,
+                                  ElementType::iq1_m, ElementType::iq2_xs, ElementType::iq3_xxs}) {
+    HostTensor weights(dtype, {64, 1024});
+    std::generate_n(weights.mutable_data(), weights.buffer().size(),
+                    [&] { return static_cast<std::byte>(made.random.below(256)); });
+    made.output(ops::gather(ops::StoredWeights{ops::constant(*made.graph, weights)}, positions));
+    expected.push_back(io::dequantize(weights));
+  }
+  const Target target = find_target("native");
+  const std::vector<NamedTensor> outputs = run_guarded(compiler::compile(*made.graph, {{target}}), target, made);
+  const auto are_same = [](float a, float b) {
+    return std::isnan(a) ? std::isnan(b) : std::bit_cast<std::uint32_t>(a) == std::bit_cast<std::uint32_t>(b);
+  };
+  for (std::size_t i = 0; i < expected.size(); ++i)
+    EXPECT_TRUE(std::ranges::equal(outputs[i].tensor.values<float>(), expected[i].values<float>(), are_same)) << i;
+}
+
+TEST(StoredWeightsHere, PlainFp8KeepsEveryCodeAndItsNan) {
+  // Row r has the code r once, and zeros otherwise.
+  Case made(22);
+  HostTensor codes(ElementType::f8e4m3, {256, 32});
+  std::fill_n(codes.mutable_data(), codes.size(), std::byte{0});
+  for (int row = 0; row < 256; ++row) codes.mutable_data()[row * 32 + row % 32] = static_cast<std::byte>(row);
+  const Value ones = made.input(HostTensor::of(ElementType::f32, {1, 32}, std::vector<float>(32, 1)));
+  made.output(ops::matmul(ones, ops::StoredWeights{ops::constant(*made.graph, codes)}));
+  const Target target = find_target("native");
+  const HostTensor sums = run_guarded(compiler::compile(*made.graph, {{target}}), target, made)[0].tensor;
+  for (int code = 0; code < 256; ++code) {
+    const float expected = Minifloat(ElementType::f8e4m3).decode(code);
+    const float sum = sums.values<float>()[code];
+    EXPECT_TRUE(std::isnan(expected) ? std::isnan(sum) : sum == expected) << code << " gave " << sum;
+  }
+}
+
+TEST(StoredWeightsHere, ExpertsOfEachCodingKeepToTheirPanels) {
+  Case made(23);
+  const Target target = find_target("native");
+  std::vector<std::int64_t> choices(30, 2);
+  choices[3] = choices[20] = 0;
+  const Value experts = made.input(HostTensor::of(ElementType::i64, {30}, choices));
+  for (const ElementType dtype : {ElementType::mxfp4, ElementType::tq1_0, ElementType::iq2_s, ElementType::fp8_g128}) {
+    const ops::StoredWeights weights{random_blocks(made, dtype, {3, 70, 256}), experts};
+    made.output(ops::matmul(made.input(rounded_activations(made, 30, 256, largest_code(target, dtype))), weights));
+    made.output(ops::gather(weights, experts * 33));
+  }
+  EXPECT_TRUE(agrees_with_interpreter(made, {target}, kSumTolerance));
+}
+
+TEST(StoredWeightsHere, TypesFromBeforeGgufAreRecoded) {
   Case made(7);
   const Value x = made.input({3, 256});
-  for (const ElementType dtype : {ElementType::iq2_xxs, ElementType::iq3_s, ElementType::tq2_0})
+  for (const ElementType dtype : {ElementType::q4_2, ElementType::q5_0_v0})
     made.output(ops::matmul(x, ops::StoredWeights{random_blocks(made, dtype, {5, 256})}));
-  EXPECT_TRUE(agrees_with_interpreter(made, {find_target("native")}, kByteTolerance, {"q8_0 by 8 bits"}));
+  EXPECT_TRUE(
+      agrees_with_interpreter(made, {find_target("native")}, kByteTolerance, {"q8_0 by 8 bits", "q5_0 by 8 bits"}));
 }
 
 }  // namespace planish::test

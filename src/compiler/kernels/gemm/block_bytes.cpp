@@ -132,7 +132,7 @@ class TiledByteArithmetic final : public ByteArithmetic {
 
   /// Operands that are unpacked where they are used.
   static Operands in_place(const Subblock& weights) {
-    return {[=](int vector, int dot_group) { return weights.vectors[vector].levels(weights.number, dot_group); },
+    return {[levels = weights.levels()](int vector, int dot_group) { return levels[vector](dot_group); },
             [=](int vector, int group) { return weights.vectors[vector].scales(weights.number, group); }};
   }
 

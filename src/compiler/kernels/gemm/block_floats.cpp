@@ -77,20 +77,13 @@ class FloatArithmetic final : public SubblockArithmetic {
     });
   }
 
-  /// Byte `number` of each lane, as an i32.
-  PrimExpr level_at(const PrimExpr& levels, int number) const {
-    const auto constant = [](int value) { return loop::integer_literal({ElementType::i32}, value); };
-    if (layout_.level_type() == ElementType::u8)
-      return loop::shift_right(levels, constant(8 * number)) & constant(UINT8_MAX);
-    return loop::shift_right(loop::shift_left(levels, constant(24 - 8 * number)), constant(24));
-  }
-
   /// Calls `use` for each position of the sub-block, with the weights of all its vectors.
   void dequantize(const Subblock& weights,
                   const std::function<void(std::int64_t k, const std::vector<PrimExpr>&)>& use) {
     const std::size_t count = weights.vectors.size();
     std::vector<Unpacker::Factors> factors(count);
-    std::vector<PrimExpr> levels(count);
+    std::vector<Unpacker::SingleLevels> levels(count);
+    for (std::size_t i = 0; i < count; ++i) levels[i] = weights.vectors[i].single_levels(weights.number);
     std::vector<PrimExpr> values(count);
     for (int k = 0; k < kSubblockLength; ++k) {
       // LLVM would unpack far ahead, and spill what it has unpacked.
@@ -98,8 +91,7 @@ class FloatArithmetic final : public SubblockArithmetic {
       for (std::size_t i = 0; i < count; ++i) {
         const Unpacker& vector = weights.vectors[i];
         if (k % layout_.group_length() == 0) factors[i] = vector.factors(weights.number, k / layout_.group_length());
-        if (k % kCodesInDotGroup == 0) levels[i] = vector.levels(weights.number, k / kCodesInDotGroup);
-        values[i] = builder_.let(dequantized(level_at(levels[i], k % kCodesInDotGroup), factors[i]), "weights");
+        values[i] = builder_.let(vector.dequantized(levels[i](k), factors[i]), "weights");
       }
       use(k, values);
     }

@@ -112,12 +112,13 @@ class HeldLevelArithmetic final : public ByteArithmetic {
     const Quantization& type = layout_.type();
     const std::int64_t distance =
         type.subscale_bits > 0 ? StreamPrefetch::kUsualDistance : 2 * StreamPrefetch::kUsualDistance / type.bits;
+    const std::vector<Unpacker::DotGroupLevels> levels = weights.levels();
     for (int step = 0; step < kDotGroupsInSubblock; ++step) {
       prefetch.in_step(step, kDotGroupsInSubblock, distance);
       const PrimExpr codes = field(record, step, ElementType::i32);
       for (std::size_t i = 0; i < sums.size(); ++i) {
         PrimExpr& sum = sums[i][group_of(step)];
-        sum = dot(codes, weights.vectors[i].levels(weights.number, step), sum);
+        sum = dot(codes, levels[i](step), sum);
       }
     }
     const RowFactors factors = factors_of(record);
@@ -166,9 +167,10 @@ class HeldLevelArithmetic final : public ByteArithmetic {
   /// Unpacks one vector into registers, and calls `meanwhile` after each two dot groups.
   HeldColumns hold(const Unpacker& vector, const Dim& subblock, const std::function<void()>& meanwhile) const {
     HeldColumns held{scales_of(vector, subblock)};
+    const Unpacker::DotGroupLevels levels_of = vector.levels(subblock);
     for (int step = 0; step < kDotGroupsInSubblock; step += 2) {
       for (int i = 0; i < 2; ++i) {
-        const PrimExpr levels = vector.levels(subblock, step + i);
+        const PrimExpr levels = levels_of(step + i);
         const PrimExpr shift = loop::splat(loop::integer_literal({ElementType::i8}, HeldRecords::kLevelShifts[i]),
                                            kCodesInDotGroup * lanes_);
         held.levels.push_back(builder_.let(loop::pinned(is_paired(step) ? add_bytes(levels, shift) : levels)));

@@ -1,15 +1,9 @@
-// How quantised weights lie in memory: the packing, and the code that unpacks it.
+// How quantised weights lie in memory. unpacker.h has the code that reads them.
 #pragma once
 
-#include "base/quantization.h"
-#include "compiler/kernels/kernel.h"
-#include "io/quant/block_parts.h"
+#include "compiler/kernels/gemm/block_codes.h"
 
 namespace planish::kernels {
-
-/// A dot group is four codes that are consecutive in K, which one lane of a byte instruction multiplies at once.
-inline constexpr int kCodesInDotGroup = 4;
-inline constexpr int kDotGroupsInSubblock = kSubblockLength / kCodesInDotGroup;
 
 /// Returns whether kernels can multiply the type's levels as bytes. A target with signed bytes lowers the levels and
 /// their zero point alike, which would round a real zero point, and which an offset cannot make up for exactly.
@@ -27,9 +21,9 @@ graph::Value supported_weights(const Kernel& kernel);
 /// sum is horizontal. On a GPU, a thread's 16-byte load holds one word of four columns, and eight threads cover a
 /// panel.
 ///
-/// A panel is a sequence of blocks. A block holds its scales, its zero points or offsets if any, and its sub-blocks. A
-/// sub-block holds its subscales if any, and then its codes in planes of 8, 4, 2 and 1 bits. Stored libraries rely on
-/// these bytes, through the primitive `pack_blocks` in their recipes.
+/// A panel is a sequence of blocks. A block holds its scales, its zero points or offsets if any, the codes that its
+/// sub-blocks share if any, and those. A sub-block holds its subscales if any, and then its codes as a `CodeFormat` has
+/// them. Stored libraries rely on these bytes, through the primitive `pack_blocks` in their recipes.
 class BlockLayout {
  public:
   /// `weights` is [N, K] or [experts, N, K], and its type must have a `Quantization`.
@@ -44,10 +38,13 @@ class BlockLayout {
   /// How many consecutive elements of a sub-block share their scale, and how many such groups it has.
   int group_length() const { return std::min(type_->group, kSubblockLength); }
   int groups_in_subblock() const { return kSubblockLength / group_length(); }
-  std::int64_t block_bytes() const { return header_bytes() + subblocks_in_block() * subblock_bytes(); }
+  std::int64_t block_bytes() const { return width_ * subblock_place(subblocks_in_block()); }
 
-  /// The levels that `Unpacker` gives are bytes of this type, and no further from 0 than `largest_level`.
-  ElementType level_type() const { return lowering_ > 0 ? ElementType::i8 : ElementType::u8; }
+  /// The levels that `Unpacker` gives are bytes of this type, and no further from 0 than `largest_level`. Floats are
+  /// given as their codes.
+  ElementType level_type() const {
+    return lowering_ > 0 || type_->coding == Coding::e4m3 ? ElementType::i8 : ElementType::u8;
+  }
   int largest_level() const { return lowering_ > 0 ? lowering_ : type_->highest_level(); }
   /// What every level is too high by, if the type has no zero points of its own.
   int fixed_zero() const { return type_->zero - lowering_; }
@@ -62,58 +59,27 @@ class BlockLayout {
  private:
   friend class Unpacker;
 
-  BlockLayout(graph::Value weights, std::int64_t width, int lowering);
-  std::int64_t scales_bytes() const { return width_ * type_->scales_in_block() * size_of(type_->scale_type); }
-  std::int64_t header_bytes() const;
+  BlockLayout(graph::Value weights, std::int64_t width, int lowering, bool has_lone_codes);
+  bool looks_up_levels() const;
+
+  // Places and sizes in one column.
+  std::int64_t zero_points_place() const { return std::int64_t{type_->scales_in_block()} * type_->scale_bytes(); }
+  std::int64_t shared_place() const;
+  template <class Number>
+  Number subblock_place(const Number& subblock) const {
+    return shared_place() + codes_->shared_bytes() + subblock * (subscale_bytes() + codes_->own_bytes());
+  }
   int subscale_fields() const { return groups_in_subblock() * (type_->zero_point == ZeroPoint::offset ? 2 : 1); }
-  std::int64_t subscale_bytes() const { return ceil_div(subscale_fields() * type_->subscale_bits, 8); }
-  std::int64_t subblock_bytes() const { return width_ * (subscale_bytes() + kCodesInDotGroup * type_->bits); }
-  void pack_block(const io::BlockParts& parts, std::int64_t column, std::byte* block) const;
+  /// 0 where the subscales fit the codes' spare bits.
+  std::int64_t subscale_bytes() const;
+  void pack_block(const io::BlockParts& parts, const FieldWriter& block) const;
 
   graph::Value weights_;
   const Quantization* type_;
   std::int64_t width_;
-  int lowering_;  ///< Taken off whole-byte levels where the target multiplies signed bytes.
+  int lowering_;         ///< Taken off the levels where the target multiplies signed bytes.
+  bool has_lone_codes_;  ///< Floats of 8 bits are not in dot groups, since a CPU widens a vector of bytes fastest.
+  std::shared_ptr<const CodeFormat> codes_;
 };
-
-/// Reads `lanes` columns of one block, from `column` on.
-class Unpacker {
- public:
-  /// The weights of a group are scale * (level - zero) + offset. Each is f32.
-  struct Factors {
-    loop::PrimExpr scale;
-    loop::PrimExpr zero;    ///< A literal, unless the type has zero points.
-    loop::PrimExpr offset;  ///< No expression, unless the type has offsets.
-  };
-
-  /// What multiplies the sum of a group's products with levels, and what multiplies the sum of its activations unless
-  /// the zero point is fixed.
-  struct Scales {
-    loop::PrimExpr of_products;
-    loop::PrimExpr of_activations;
-  };
-
-  Unpacker(Kernel& kernel, const BlockLayout& layout, loop::PrimExpr block, Dim column, int lanes);
-
-  /// An i32 for each lane, which holds the four levels of a dot group.
-  loop::PrimExpr levels(const Dim& subblock, const Dim& dot_group) const;
-  Factors factors(const Dim& subblock, int group) const;
-  Scales scales(const Dim& subblock, int group) const;
-
- private:
-  loop::PrimExpr read(ElementType dtype, const Dim& byte) const;
-  loop::PrimExpr look_up(const loop::PrimExpr& codes) const;
-  Dim subblock_start(const Dim& subblock) const { return layout_.header_bytes() + subblock * layout_.subblock_bytes(); }
-
-  Kernel& kernel_;
-  const BlockLayout& layout_;
-  loop::PrimExpr block_;
-  Dim column_;
-  int lanes_;
-  std::vector<Factors> header_;  ///< One for each scale of the block.
-};
-
-/// The weights for integer `levels`, with the bits that io::dequantize gives.
-loop::PrimExpr dequantized(const loop::PrimExpr& levels, const Unpacker::Factors& factors);
 
 }  // namespace planish::kernels

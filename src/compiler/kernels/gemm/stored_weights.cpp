@@ -3,10 +3,10 @@
 
 #include <fmt/format.h>
 
-#include "compiler/kernels/gemm/block_layout.h"
 #include "compiler/kernels/gemm/product.h"
 #include "compiler/kernels/gemm/rounding.h"
 #include "compiler/kernels/gemm/row_strips.h"
+#include "compiler/kernels/gemm/unpacker.h"
 #include "compiler/kernels/gemm/word_layout.h"
 #include "compiler/kernels/generators.h"
 
@@ -97,12 +97,13 @@ void gather_blocks(Kernel& kernel, const BlockLayout& layout, const View& packed
   builder.for_each("block", layout.blocks(), [&](const Dim& block) {
     const Unpacker unpacker(kernel, layout, loop::address(panel, block * layout.block_bytes()), column, 1);
     builder.for_each("subblock", layout.subblocks_in_block(), [&](const Dim& subblock) {
+      const Unpacker::DotGroupLevels levels_of = unpacker.levels(subblock);
       for (int k = 0; k < kSubblockLength; k += kCodesInDotGroup) {
         const Unpacker::Factors factors = unpacker.factors(subblock, k / layout.group_length());
         const PrimExpr levels =
-            loop::bit_cast(unpacker.levels(subblock, k / kCodesInDotGroup), {layout.level_type(), kCodesInDotGroup});
-        row.finish((block * layout.subblocks_in_block() + subblock) * kSubblockLength + k, dequantized(levels, factors),
-                   kCodesInDotGroup);
+            loop::bit_cast(levels_of(k / kCodesInDotGroup), {layout.level_type(), kCodesInDotGroup});
+        row.finish((block * layout.subblocks_in_block() + subblock) * kSubblockLength + k,
+                   unpacker.dequantized(levels, factors), kCodesInDotGroup);
       }
     });
   });

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compiler/kernels/gemm/block_arithmetic.h"
+#include "compiler/kernels/gemm/unpacker.h"
 #include "compiler/kernels/gemm/weight_stream.h"
 
 namespace planish::kernels {
@@ -10,6 +11,13 @@ namespace planish::kernels {
 struct Subblock {
   std::span<const Unpacker> vectors;
   Dim number;  ///< In its block.
+
+  /// For each of the vectors.
+  std::vector<Unpacker::DotGroupLevels> levels() const {
+    std::vector<Unpacker::DotGroupLevels> each;
+    for (const Unpacker& vector : vectors) each.push_back(vector.levels(number));
+    return each;
+  }
 };
 
 class SubblockArithmetic : public BlockArithmetic {

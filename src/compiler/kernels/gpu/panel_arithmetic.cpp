@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "compiler/kernels/gemm/block_layout.h"
+#include "compiler/kernels/gemm/unpacker.h"
 #include "compiler/kernels/gpu/instructions.h"
 #include "compiler/kernels/gpu/threads.h"
 #include "ir/graph/stored_weights.h"
@@ -135,16 +135,17 @@ class DequantizedPanels final : public PackedPanels {
 
   void multiply(const ThreadColumns& columns, const Dim& step, std::vector<PrimExpr>& totals) const override {
     const auto [unpacker, subblock] = unpack(columns, step);
+    const Unpacker::DotGroupLevels levels_of = unpacker.levels(subblock);
     Unpacker::Factors factors;
     for (int first = 0; first < kSubblockLength; first += kCodesInDotGroup) {
       if (first % layout_.group_length() == 0) factors = unpacker.factors(subblock, first / layout_.group_length());
-      const PrimExpr bytes = loop::bit_cast(unpacker.levels(subblock, first / kCodesInDotGroup),
-                                            {layout_.level_type(), kLoadedWords * kCodesInDotGroup});
+      const PrimExpr bytes =
+          loop::bit_cast(levels_of(first / kCodesInDotGroup), {layout_.level_type(), kLoadedWords * kCodesInDotGroup});
       std::vector<PrimExpr> weights(kCodesInDotGroup);
       for (int k = 0; k < kCodesInDotGroup; ++k) {
         const PrimExpr levels =
             loop::shuffle({bytes}, kLoadedWords, [&](int lane) { return lane * kCodesInDotGroup + k; });
-        weights[k] = builder_.let(dequantized(levels, factors), "weight");
+        weights[k] = builder_.let(unpacker.dequantized(levels, factors), "weight");
       }
       multiply_floats(weights, step * kSubblockLength + first, totals);
     }
@@ -193,10 +194,11 @@ class BytePanels final : public PackedPanels {
 
   void multiply(const ThreadColumns& columns, const Dim& step, std::vector<PrimExpr>& totals) const override {
     const auto [unpacker, subblock] = unpack(columns, step);
+    const Unpacker::DotGroupLevels levels_of = unpacker.levels(subblock);
     const int words = layout_.group_length() / kCodesInDotGroup;
     for (int group = 0; group < layout_.groups_in_subblock(); ++group) {
       std::vector<PrimExpr> levels(words);
-      for (int word = 0; word < words; ++word) levels[word] = unpacker.levels(subblock, group * words + word);
+      for (int word = 0; word < words; ++word) levels[word] = levels_of(group * words + word);
       const Unpacker::Factors by = unpacker.factors(subblock, group);
       for (std::int64_t row = 0; row < std::ssize(totals); ++row) {
         const Dim number = row * groups() + step * layout_.groups_in_subblock() + group;

@@ -4,7 +4,7 @@
 
 #include <numeric>
 
-#include "compiler/kernels/gemm/block_layout.h"
+#include "compiler/kernels/gemm/unpacker.h"
 #include "compiler/kernels/gpu/generators.h"
 #include "compiler/kernels/gpu/matrix_vector.h"
 #include "compiler/kernels/gpu/product.h"
@@ -45,14 +45,16 @@ PrimExpr unpack_run(Kernel& kernel, Value matrix, const Dim& expert, const Dim& 
                           remainder(row, layout.width()), 1);
   const Dim subblock = remainder(k / kSubblockLength, layout.subblocks_in_block());
   const Dim position = remainder(k / count, kSubblockLength / count) * count;
+  const Unpacker::DotGroupLevels levels_of = unpacker.levels(subblock);
   std::vector<PrimExpr> bytes;
   for (int first = 0; first < count; first += kCodesInDotGroup) {
-    PrimExpr word = unpacker.levels(subblock, (position + first) / kCodesInDotGroup);
+    PrimExpr word = levels_of((position + first) / kCodesInDotGroup);
     if (count < kCodesInDotGroup)
       word = loop::shift_right(word, loop::cast(position % kCodesInDotGroup * 8, ElementType::i32));
     bytes.push_back(loop::bit_cast(word, {layout.level_type(), kCodesInDotGroup}));
   }
-  return dequantized(loop::shuffle(bytes, count, std::identity()), factors_at(layout, unpacker, subblock, position));
+  return unpacker.dequantized(loop::shuffle(bytes, count, std::identity()),
+                              factors_at(layout, unpacker, subblock, position));
 }
 
 /// `count` weights of one row of `matrix` in f32, from `k` on. `count` is a power of two that divides `k`.

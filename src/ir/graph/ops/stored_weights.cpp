@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "base/quantization.h"
 #include "io/quant/affine.h"
+#include "io/quant/quant.h"
 #include "io/tensors/conversion.h"
 #include "ir/graph/reference.h"
 
@@ -166,6 +167,8 @@ const OpDef kRecode{
     .infer = declared_type,
     .reference =
         [](const ReferenceCall& call) {
+          if (call.dtype() == ElementType::mxfp8)
+            return std::vector{io::as_mxfp8(convert(call.inputs[0], ElementType::f8e4m3))};
           return std::vector{io::cast({call.node.label, call.inputs[0]}, call.dtype()).load()};
         },
 };
