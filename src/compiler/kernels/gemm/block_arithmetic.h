@@ -2,6 +2,7 @@
 // go through the microkernel. Each adds a row's blocks in order, so its bits do not depend on how many rows there are.
 #pragma once
 
+#include <bit>
 #include <memory>
 #include <span>
 
@@ -53,6 +54,13 @@ class BlockArithmetic : protected KernelWriter {
   }
   /// Writes the records of row `number` of a strip.
   virtual void write_records(const loop::PrimExpr& row, const StripRecords& strip, const Dim& number) = 0;
+  /// Gives row `number` of a strip the records of another strip, which has only one row.
+  virtual void copy_records(const loop::PrimExpr& lone, const StripRecords& strip, const Dim& number) {
+    builder_.for_each("stretch", packed_.stretches, [&](const Dim& stretch) {
+      copy_record(loop::address(lone, stretch * record_length()),
+                  loop::address(strip.first, (stretch * strip.rows + number) * record_length()));
+    });
+  }
   /// Prepares a strip whose records are all written for `multiply_rows`.
   virtual void finish_records(const StripRecords& /*strip*/) {}
   /// The result for a vector of the `totals` of row `number`.
@@ -77,6 +85,14 @@ class BlockArithmetic : protected KernelWriter {
 
  protected:
   std::int64_t tile_width() const { return std::int64_t{vectors_} * lanes_; }
+  void copy_record(const loop::PrimExpr& from, const loop::PrimExpr& to) {
+    for (std::int64_t first = 0; first < record_length();) {
+      const auto count = std::bit_floor<unsigned>(std::min<std::int64_t>(record_length() - first, lanes_));
+      const loop::PrimExpr place = count > 1 ? loop::ramp(Dim(first), 1, static_cast<int>(count)) : Dim(first);
+      builder_.store(to, place, loop::load(from, place));
+      first += count;
+    }
+  }
   /// Calls `body` with the activations and the record of each stretch, for `write_records`.
   void for_each_record(const loop::PrimExpr& row, const StripRecords& strip, const Dim& number,
                        const std::function<void(const loop::PrimExpr&, const loop::PrimExpr&)>& body) {

@@ -78,6 +78,21 @@ void ByteArithmetic::write_records(const PrimExpr& row, const StripRecords& stri
   shrink_huge_row(strip, number, largest);
 }
 
+void ByteArithmetic::copy_records(const PrimExpr& lone, const StripRecords& strip, const Dim& number) {
+  const Dim to_rests = rows_to_rests_ * record_length();
+  builder_.for_each("subblock", packed_.stretches, [&](const Dim& subblock) {
+    const PrimExpr from = builder_.let(loop::address(lone, subblock * record_length()), "record");
+    const PrimExpr all = builder_.let(loop::address(strip.first, subblock * strip.rows * record_length()), "records");
+    const PrimExpr to = loop::address(all, number * record_length());
+    copy_record(from, to);
+    const PrimExpr mark = builder_.let(loop::load(marks_of(from), Dim(0)), "mark");
+    builder_.store(marks_of(all), number, mark);
+    builder_.branch(loop::cast(mark, ElementType::boolean),
+                    [&] { copy_record(loop::address(from, to_rests), loop::address(to, to_rests)); });
+  });
+  builder_.store(gain_of_row(strip, number), Dim(0), loop::load(gain_of_row({lone, 1}, 0), Dim(0)));
+}
+
 PrimExpr ByteArithmetic::gain_of_row(const StripRecords& strip, const Dim& number) const {
   return as_pointer(loop::address(marks_of(strip.first), 2 * strip.rows + 1 + number), ElementType::f32);
 }

@@ -17,6 +17,7 @@ class ByteArithmetic : public SubblockArithmetic {
  public:
   loop::PrimExpr allocate_records(const Dim& count) final;
   void write_records(const loop::PrimExpr& row, const StripRecords& strip, const Dim& number) final;
+  void copy_records(const loop::PrimExpr& lone, const StripRecords& strip, const Dim& number) final;
   void finish_records(const StripRecords& strip) final;
   loop::PrimExpr result_of(const loop::PrimExpr& totals, const StripRecords& strip, const Dim& number) final;
   void add_to_row(const Subblock& weights, const loop::PrimExpr& record, std::span<const loop::PrimExpr> totals,

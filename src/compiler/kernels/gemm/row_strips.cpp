@@ -24,7 +24,6 @@ Dim RowStrips::read(const PrimExpr& table, const Dim& position) const {
 void RowStrips::sort_by_expert(graph::Value experts, const Dim& expert_count) {
   const auto table = [&](const Dim& length) { return kernel_.scratch(graph::TensorType{ElementType::i64, {length}}); };
   strips_ = table(3 * rows_);
-  strip_of_slot_ = table(rows_);
   row_of_slot_ = table(rows_);
   // Each expert's cursor first counts its rows, and then is the next of its slots.
   const PrimExpr cursors = table(expert_count);
@@ -48,9 +47,6 @@ void RowStrips::sort_by_expert(graph::Value experts, const Dim& expert_count) {
       const Shape fields{expert, first_slot + own * most_rows_, min(rows - own * most_rows_, most_rows_)};
       for (std::int64_t i = 0; i < 3; ++i) builder_.store(strips_, 3 * (first_strip + own) + i, fields[i]);
     });
-    builder_.for_each("row", rows, [&](const Dim& own) {
-      builder_.store(strip_of_slot_, first_slot + own, first_strip + own / most_rows_);
-    });
     builder_.assign(slots_used, first_slot + rows);
     builder_.assign(strips_used, first_strip + ceil_div(rows, most_rows_));
   });
@@ -66,12 +62,8 @@ RowStrip RowStrips::at(const Dim& number) const {
   return {0, first, builder_.let_index(min(rows_ - first, most_rows_), "rows")};
 }
 
-RowStrip RowStrips::containing(const Dim& slot) const {
-  return at(strips_ ? read(strip_of_slot_, slot) : slot / most_rows_);
-}
-
-Shape RowStrips::index_of(const Dim& slot, const Dim& column) const {
-  return joined(split_number(builder_, strips_ ? read(row_of_slot_, slot) : slot, row_axes_), {column});
+Shape RowStrips::index_of_row(const Dim& row, const Dim& column) const {
+  return joined(split_number(builder_, row, row_axes_), {column});
 }
 
 }  // namespace planish::kernels

@@ -25,9 +25,11 @@ class RowStrips : KernelWriter {
   loop::PrimExpr are_single_rows() const;
 
   RowStrip at(const Dim& number) const;
-  RowStrip containing(const Dim& slot) const;
+  /// The number of a slot's row, in row-major order.
+  Dim row_of(const Dim& slot) const { return strips_ ? read(row_of_slot_, slot) : slot; }
   /// The index of an element of a slot's row, in the left operand or in the result.
-  Shape index_of(const Dim& slot, const Dim& column = 0) const;
+  Shape index_of(const Dim& slot, const Dim& column = 0) const { return index_of_row(row_of(slot), column); }
+  Shape index_of_row(const Dim& row, const Dim& column = 0) const;
 
  private:
   void sort_by_expert(graph::Value experts, const Dim& expert_count);
@@ -39,7 +41,6 @@ class RowStrips : KernelWriter {
   Dim count_;
   // Tables of i64, if there are experts.
   loop::PrimExpr strips_;  ///< The three fields of each strip.
-  loop::PrimExpr strip_of_slot_;
   loop::PrimExpr row_of_slot_;
 };
 
