@@ -10,10 +10,10 @@ from statistics import median
 from bench.language_field import PEERS, peer_settings
 from bench.language_heat import PROBE_STEPS
 from bench.language_llama_bench import find_program
-from bench.language_models import CONTEXT
 from bench.language_openvino import GENAI_PYTHON
 from bench.language_options import compile_each, make_parser, positive, selected_files
 from bench.language_race import Races, Result
+from bench.language_seeded import CONTEXT
 from bench.language_startup import print_startups
 from bench.language_turns import HEAT, PHASES
 from bench.race import describe_setup, print_table
@@ -25,6 +25,7 @@ GOALS = {
     ("tinyllama-1.1b.q8_0", 256): {"prefill": 1.55, "decode": 1.1},
     ("tinyllama-1.1b.bf16", 256): {"prefill": 1.05, "decode": 1.05},
     ("tinyllama-1.1b.q4_k_m", 4096): {"prefill": 2.0, "decode": 1.5},
+    ("granite-1b-a400m.q4_k_m", 256): {"prefill": 1.4, "decode": 1.15},
 }
 # Decoding at this share of the read bandwidth meets its goal whatever the ratio, since no engine can be much faster.
 ENOUGH_OF_BANDWIDTH = 0.9

@@ -9,7 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from bench.abi import Array, Model, Session
-from bench.language_models import quiet_llama_cpp
+from bench.language_models import model_facts, quiet_llama_cpp
 from bench.language_turns import WARM_UP_TOKENS, Tokens, Turn, Work, seeded_tokens
 
 # `planish generate` reads a prompt in runs of this length.
@@ -88,17 +88,17 @@ class LlamaCpp:
 
 
 class TimedEngine:
-    """Times an engine's turns. A turn that only decodes reuses the prompt that an earlier one left in the cache."""
+    """Times an engine's turns. A turn that only decodes reuses an earlier one's prompt, unless state is recurrent."""
 
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, is_recurrent: bool) -> None:
+        self._engine, self._is_recurrent = engine, is_recurrent
         self._held = 0  # The length of the prompt in the cache.
         self.take_turn(Work(WARM_UP_TOKENS, 2))
 
     def take_turn(self, work: Work) -> Turn:
         tokens = seeded_tokens(work.prompt + work.new)
         rates, logits = {}, None
-        if "prefill" in work.phases or self._held != work.prompt:
+        if "prefill" in work.phases or self._held != work.prompt or self._is_recurrent:
             began = time.perf_counter()
             logits = self._engine.read(tokens[: work.prompt]).copy()
             rates["prefill"] = work.prompt / (time.perf_counter() - began)
@@ -111,9 +111,9 @@ class TimedEngine:
         return Turn(rates, logits)
 
 
-def planish_runner(library: Path, threads: int) -> TimedEngine:
-    return TimedEngine(Planish(library, threads))
+def planish_runner(file: Path, library: Path, threads: int) -> TimedEngine:
+    return TimedEngine(Planish(library, threads), model_facts(file).is_recurrent)
 
 
 def llama_cpp_runner(file: Path, threads: int, length: int, flash_attention: bool, repack: bool) -> TimedEngine:
-    return TimedEngine(LlamaCpp(file, threads, length, flash_attention, repack))
+    return TimedEngine(LlamaCpp(file, threads, length, flash_attention, repack), model_facts(file).is_recurrent)

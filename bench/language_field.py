@@ -33,7 +33,9 @@ class Setting:
 
 
 def planish_setting(library: Path) -> Setting:
-    return Setting("planish", "", "", lambda _, threads: Worker(partial(planish_runner, library, threads), threads))
+    return Setting(
+        "planish", "", "", lambda file, threads: Worker(partial(planish_runner, file, library, threads), threads)
+    )
 
 
 def llama_cpp_setting(length: int, repack: bool, flash: bool) -> Setting:

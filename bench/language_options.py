@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from bench.language_models import MIXES, NAMES, gguf_file
+from bench.language_models import MIXES, NAMES, USUAL_NAMES, gguf_file
 from bench.race import compile_model
 from bench.worker import fresh_process
 
@@ -27,7 +27,7 @@ def thread_count(text: str) -> int:
 def make_parser(description: str | None, rounds: int) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add = parser.add_argument
-    add("--models", nargs="+", choices=NAMES, default=NAMES[:3], help="SmolLM2's weights are trained, the rest seeded")
+    add("--models", nargs="+", choices=NAMES, default=USUAL_NAMES, help="all but SmolLM2 and Granite are seeded")
     mixes = ["q4_0", "q4_k_m", "q8_0", "bf16"]
     add("--mixes", nargs="+", choices=MIXES, default=mixes, metavar="MIX", help=f"among {', '.join(MIXES)}")
     add("--threads", nargs="+", type=thread_count, default=[1, 2], help="measure on each count")
