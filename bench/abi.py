@@ -13,7 +13,9 @@ Feeds = dict[str, NDArray[Any]]
 
 ABI_VERSION = 1
 CPU = 1
-PAGES = 0
+PAGES, SLOTS = 0, 1
+WINDOW_POOL = 4
+CHECKPOINTS = 8  # As `planish generate` keeps.
 PAGE_POSITIONS = 64
 LIBC = ctypes.CDLL(None)
 TYPE_CODES = {"i": 0, "u": 1, "f": 2, "b": 6}
@@ -102,6 +104,11 @@ class Api(ctypes.Structure):
         ("pool_size", c_void_p),
         ("pool_reserve", CFUNCTYPE(c_int, c_void_p, c_int64, c_int64)),
         ("pool_copy", CFUNCTYPE(c_int, c_void_p, c_int64, c_int64, c_int64)),
+        ("pool_clear", c_void_p),
+        ("read_state", c_void_p),
+        ("write_state", c_void_p),
+        ("checkpoint_state", CFUNCTYPE(c_int, c_void_p, c_int64)),
+        ("find_prefix", CFUNCTYPE(c_int, c_void_p, c_int64, POINTER(c_int64))),
     )
 
 
@@ -130,13 +137,13 @@ class Model:
 class Session:
     """A session of a model, or of a library's own, which lasts until `close`."""
 
-    def __init__(self, source: Path | Model, threads: int) -> None:
+    def __init__(self, source: Path | Model, threads: int, flags: int = 0) -> None:
         model = source if isinstance(source, Model) else Model(source)
         self._api, self._model, self._check = model.api, model.handle, model.check
         self._inputs: Feeds = {}
         self._input_names: list[str] = []  # Of the selected entry. `find_input` knows only the first entry's.
         self._session = c_void_p()
-        options = SessionOptions(size=ctypes.sizeof(SessionOptions), threads=threads)
+        options = SessionOptions(size=ctypes.sizeof(SessionOptions), threads=threads, flags=flags)
         self._check(self._api.session_create(self._model, byref(options), byref(self._session)))
 
     def set_input(self, name: str, array: NDArray[Any]) -> None:
@@ -178,6 +185,14 @@ class Session:
     def truncate_state(self, length: int) -> None:
         self._check(self._api.truncate_state(self._session, length))
 
+    def checkpoint_state(self) -> None:
+        self._check(self._api.checkpoint_state(self._session, CHECKPOINTS))
+
+    def find_prefix(self, length: int) -> int:
+        kept = c_int64()
+        self._check(self._api.find_prefix(self._session, length, byref(kept)))
+        return kept.value
+
     def select_entry(self, name: str) -> None:
         index = c_int64()
         self._check(self._api.find_entry(self._model, name.encode(), byref(index)))
@@ -187,6 +202,9 @@ class Session:
 
     def reserve_pages(self, count: int) -> None:
         self._check(self._api.pool_reserve(self._session, PAGES, count))
+
+    def reserve_slots(self, count: int) -> None:
+        self._check(self._api.pool_reserve(self._session, SLOTS, count))
 
     def copy_page(self, to: int, source: int) -> None:
         self._check(self._api.pool_copy(self._session, PAGES, to, source))

@@ -8,11 +8,11 @@ from typing import Protocol
 
 import numpy as np
 
-from bench.abi import Array, Model, Session
+from bench.abi import WINDOW_POOL, Array, Model, Session
 from bench.language_models import model_facts, quiet_llama_cpp
 from bench.language_turns import WARM_UP_TOKENS, Tokens, Turn, Work, seeded_tokens
 
-# `planish generate` reads a prompt in runs of this length.
+# `planish generate` reads a prompt in runs of this length, with a checkpoint after each.
 TOKENS_AT_ONCE = 256
 
 
@@ -27,7 +27,7 @@ class Engine(Protocol):
 class Planish:
     def __init__(self, library: Path, threads: int) -> None:
         self._model = Model(library)
-        self._session = Session(self._model, threads)
+        self._session = Session(self._model, threads, WINDOW_POOL)
 
     def feed(self, tokens: Tokens, first: int) -> Array:
         self._session.truncate_state(first)
@@ -38,6 +38,7 @@ class Planish:
     def read(self, prompt: Tokens) -> Array:
         for first in range(0, len(prompt), TOKENS_AT_ONCE):
             logits = self.feed(prompt[first : first + TOKENS_AT_ONCE], first)
+            self._session.checkpoint_state()
         return logits
 
     def close(self) -> None:

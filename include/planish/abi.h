@@ -82,10 +82,10 @@ typedef struct planish_entry_info {
   int64_t num_steps;
 } planish_entry_info;
 
-/* A session's state lies in three pools. A page holds `page_positions` positions of one sequence, as in a KV cache. A
- * window page is the same for the layers with a sliding window, so a sequence needs only its last few. A slot holds all
- * that a recurrent layer remembers of one sequence. A page or a slot has a part in each state of its pool, such as the
- * keys and the values of every layer. */
+/* A session's state lies in pools. A page holds `page_positions` positions of one sequence, as in a KV cache. A slot
+ * holds all that a recurrent layer remembers of one sequence. A page or a slot has a part in each state of its pool,
+ * such as the keys and the values of every layer. Layers with a sliding window are in PLANISH_WINDOW_PAGES, which is
+ * the pool of pages too unless the session has PLANISH_SESSION_WINDOW_POOL. */
 enum { PLANISH_PAGES = 0, PLANISH_SLOTS = 1, PLANISH_WINDOW_PAGES = 2 };
 
 typedef struct planish_state_info {
@@ -152,7 +152,10 @@ enum {
   PLANISH_SESSION_SEPARATE_BUFFERS = 1,
   /* On a GPU, inputs and outputs are in its memory. Without this, outputs are copied to the host, and inputs may be in
    * either. */
-  PLANISH_SESSION_DEVICE_TENSORS = 2
+  PLANISH_SESSION_DEVICE_TENSORS = 2,
+  /* Gives window pages a pool and a table of their own, so that a page can be reused once the window has left it. That
+   * saves memory, but the session's own sequence can then go back only a little, or to a checkpoint. */
+  PLANISH_SESSION_WINDOW_POOL = 4
 };
 
 typedef struct planish_session_options {
@@ -194,7 +197,7 @@ typedef struct planish_api {
   /* Makes the run in progress, or else the next one, return PLANISH_CANCELLED. Safe in any thread or signal handler. */
   void (*cancel)(planish_session* session);
   /* Keeps the first `length` positions of the session's own sequence, which an entry without a block table adds to.
-   * 0 resets all state, and leaves the pools empty. Recurrent state and sliding windows limit the other lengths to
+   * 0 resets all state, and leaves the pools empty. Recurrent state and a window pool limit the other lengths to
    * those that `find_prefix` gives. */
   planish_status (*truncate_state)(planish_session* session, int64_t length);
 
@@ -234,8 +237,8 @@ typedef struct planish_api {
                                 size_t bytes);
 
   /* Lets `truncate_state` come back to the present length of the session's own sequence. If there are `most`
-   * checkpoints already, from 1 to 64, one is dropped, so that they thin out towards the start. A model with neither
-   * recurrent state nor a sliding window needs none, and gets none. */
+   * checkpoints already, from 1 to 64, one is dropped, so that they thin out towards the start. A session with neither
+   * recurrent state nor a window pool needs none, and gets none. */
   planish_status (*checkpoint_state)(planish_session* session, int64_t most);
   /* The most positions, up to `length`, that `truncate_state` can keep. */
   planish_status (*find_prefix)(const planish_session* session, int64_t length, int64_t* kept);

@@ -25,13 +25,13 @@ static const int64_t* shape_of_sequence_input(const planish_session* session, in
 /* The block table or the window table. */
 typedef struct page_table {
   int64_t pool;
-  const int64_t* pages; /* NULL if the entry has no such table. */
+  const int64_t* pages; /* NULL if the entry or the session has no such table. */
   int64_t window;       /* How many positions a row sees through it. */
 } page_table;
 
 static page_table table_for(const planish_session* session, const int64_t* const* inputs, int64_t pool) {
   if (pool == PLANISH_PAGES) return (page_table){pool, inputs[kPlanishBlockTable], INT64_MAX};
-  return (page_table){pool, inputs[kPlanishWindowTable], planish_rt_window(session->program->info)};
+  return (page_table){pool, session->window > 0 ? inputs[kPlanishWindowTable] : NULL, session->window};
 }
 
 static planish_status visit_if_present(planish_session* session, unit_visitor visit, used_unit unit) {

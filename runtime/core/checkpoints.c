@@ -74,7 +74,7 @@ planish_status planish_rt_checkpoint_state(planish_session* session, int64_t mos
   const planish_model_info* info = session->program->info;
   const int64_t count = session->num_checkpoints;
   if (session->sequence_length == (count > 0 ? session->checkpoints[count - 1].length : 0)) return PLANISH_OK;
-  if (bytes_of_slot(info) == 0 && planish_rt_window(info) == 0) return PLANISH_OK;
+  if (bytes_of_slot(info) == 0 && session->window == 0) return PLANISH_OK;
   while (session->num_checkpoints >= most) drop_checkpoint(session, least_useful_checkpoint(session));
   session->planned = false;
   planish_rt_enter_device(session);

@@ -77,6 +77,7 @@ struct planish_session {
   int64_t step;         /* The one being timed, or -1. */
   int64_t step_started;
   int64_t runs;
+  int64_t window;  /* The longest among the states if the session has PLANISH_SESSION_WINDOW_POOL, and otherwise 0. */
   bool repeatable; /* The session has the flag kPlanishSessionRepeatable. */
 };
 
@@ -89,6 +90,11 @@ static inline int64_t axes_before(const planish_tensor_info* const* tensors, int
 
 static inline int64_t blocks_for(int64_t positions) {
   return (positions + kPlanishPagePositions - 1) / kPlanishPagePositions;
+}
+
+/* The pool that holds the pages or slots of a state whose planish_state_info names `pool`. */
+static inline int64_t actual_pool(const planish_session* session, int64_t pool) {
+  return pool == PLANISH_WINDOW_PAGES && session->window == 0 ? PLANISH_PAGES : pool;
 }
 
 /* The index of the input that has a role such as kPlanishPositions, or -1. Slots are a vector, and a table is not. */

@@ -27,6 +27,8 @@ static planish_status bind_sizes(planish_session* session) {
     }
   }
   planish_rt_size_own_sequence(session);
+  int64_t* pool_sizes = session->sizes + kPlanishPoolSizes;
+  pool_sizes[PLANISH_WINDOW_PAGES] = pool_sizes[actual_pool(session, PLANISH_WINDOW_PAGES)];
   return PLANISH_OK;
 }
 

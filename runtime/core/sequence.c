@@ -37,11 +37,15 @@ static int64_t count_columns(const planish_session* session) {
   return with_spare_blocks(session, count_blocks(session));
 }
 
+static bool reuses_window_pages(const planish_session* session) {
+  return session->window > 0 && find_sequence_input(session->entry, kPlanishWindowTable) >= 0;
+}
+
 /* How many pages or slots the sequence has after this run. */
 static int64_t count_needed(const planish_session* session, int pool) {
   if (pool == PLANISH_PAGES) return count_blocks(session);
   if (pool == PLANISH_SLOTS) return find_sequence_input(session->entry, kPlanishSequenceSlots) >= 0;
-  if (find_sequence_input(session->entry, kPlanishWindowTable) < 0) return 0;
+  if (!reuses_window_pages(session)) return 0;
   const int64_t count = planish_rt_count_window_pages(session, count_blocks(session));
   return count > session->pool_sizes[pool] ? count : session->pool_sizes[pool];
 }
@@ -79,10 +83,10 @@ planish_status planish_rt_supply_own_sequence(planish_session* session) {
   if (count_supplied(entry) == 0) return PLANISH_OK;
   for (int pool = PLANISH_PAGES; pool <= PLANISH_SLOTS; ++pool)
     PLANISH_TRY(planish_rt_check_room_for_own(session, pool, count_needed(session, pool)));
-  for (int pool = 0; pool < kPlanishPools; ++pool)
+  for (int pool = 0; pool < kPlanishPools && actual_pool(session, pool) == pool; ++pool)
     PLANISH_TRY(
         planish_rt_grow_pool(session, pool, count_needed(session, pool), session->sizes[kPlanishPoolSizes + pool]));
-  if (find_sequence_input(entry, kPlanishWindowTable) >= 0)
+  if (reuses_window_pages(session))
     PLANISH_TRY(planish_rt_assign_window_pages(session, count_blocks(session), count_columns(session)));
   const int64_t rows = count_rows(session);
   PLANISH_TRY(count_past(session, session->sequence_length + rows));
@@ -92,7 +96,8 @@ planish_status planish_rt_supply_own_sequence(planish_session* session) {
       [kPlanishSequences] = {zeros, rows * sizeof(int64_t)},
       [kPlanishBlockTable] = {session->counting, count_columns(session) * sizeof(int64_t)},
       [kPlanishSequenceSlots] = {zeros, sizeof(int64_t)},
-      [kPlanishWindowTable] = {session->window_table, count_columns(session) * sizeof(int64_t)},
+      [kPlanishWindowTable] = {session->window > 0 ? session->window_table : session->counting,
+                               count_columns(session) * sizeof(int64_t)},
   };
   for (int role = 0; role < kPlanishSequenceRoles; ++role) {
     const int64_t index = find_sequence_input(entry, role);

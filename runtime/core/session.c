@@ -15,8 +15,8 @@ static planish_status check_options(const planish_program* program, const planis
   if (options->threads < 0) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "threads is %d; expected a count, or 0 for all", options->threads);
   }
-  if (options->flags &
-      ~(uint32_t)(PLANISH_SESSION_SEPARATE_BUFFERS | PLANISH_SESSION_DEVICE_TENSORS | kPlanishSessionRepeatable)) {
+  if (options->flags & ~(uint32_t)(PLANISH_SESSION_SEPARATE_BUFFERS | PLANISH_SESSION_DEVICE_TENSORS |
+                                   PLANISH_SESSION_WINDOW_POOL | kPlanishSessionRepeatable)) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "this library does not know the flags 0x%x", options->flags);
   }
   if (program->device) {
@@ -118,6 +118,10 @@ planish_status planish_rt_session_create(const planish_model* model, const plani
   if (!made) return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "no memory for the session");
   const int64_t threads = chosen.threads ? chosen.threads : planish_rt_available_cpus();
   made->sizes[kPlanishThreads] = threads < kPlanishMaxThreads ? threads : kPlanishMaxThreads;
+  const planish_model_info* info = model->program->info;
+  for (int64_t i = 0; i < info->num_states && chosen.flags & PLANISH_SESSION_WINDOW_POOL; ++i) {
+    if (info->states[i]->window > made->window) made->window = info->states[i]->window;
+  }
   made->repeatable = chosen.flags & kPlanishSessionRepeatable;
   const planish_status status = model->program->device ? planish_rt_gpu_create(made, &chosen) : PLANISH_OK;
   if (status != PLANISH_OK) {

@@ -18,7 +18,7 @@ static planish_status grow_state(planish_session* session, int64_t state, int64_
   if (room > kMostStateBytes / info->bytes)
     return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %ld %ss", count,
                            planish_rt_unit_name(info->pool));
-  const size_t kept = session->pool_sizes[info->pool] * info->bytes;
+  const size_t kept = session->pool_sizes[actual_pool(session, info->pool)] * info->bytes;
   const size_t needed = room * info->bytes;
   planish_region* held = &session->states[state];
   if (needed > held->bytes) {
@@ -45,7 +45,7 @@ planish_status planish_rt_grow_pool(planish_session* session, int64_t pool, int6
   if (count == session->pool_sizes[pool] && room <= session->pool_rooms[pool]) return PLANISH_OK;
   const planish_model_info* info = session->program->info;
   for (int64_t i = 0; i < info->num_states; ++i) {
-    if (info->states[i]->pool == pool) PLANISH_TRY(grow_state(session, i, count, room));
+    if (actual_pool(session, info->states[i]->pool) == pool) PLANISH_TRY(grow_state(session, i, count, room));
   }
   session->pool_sizes[pool] = count;
   if (room > session->pool_rooms[pool]) session->pool_rooms[pool] = room;
@@ -74,7 +74,7 @@ static planish_status check_pool(const planish_session* session, int64_t pool) {
 
 static planish_status check_units(const planish_session* session, int64_t pool, int64_t first, size_t count) {
   PLANISH_TRY(check_pool(session, pool));
-  const int64_t size = session->pool_sizes[pool];
+  const int64_t size = session->pool_sizes[actual_pool(session, pool)];
   if (first >= 0 && first <= size && count <= (size_t)(size - first)) return PLANISH_OK;
   return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "there is no %s %ld; the session has %ld",
                          planish_rt_unit_name(pool), first < 0 || first > size ? first : size, size);
@@ -83,7 +83,7 @@ static planish_status check_units(const planish_session* session, int64_t pool, 
 planish_status planish_rt_pool_size(const planish_session* session, int64_t pool, int64_t* count) {
   PLANISH_TRY(check_pool(session, pool));
   PLANISH_REQUIRE(count);
-  *count = session->pool_sizes[pool];
+  *count = session->pool_sizes[actual_pool(session, pool)];
   return PLANISH_OK;
 }
 
@@ -95,7 +95,7 @@ planish_status planish_rt_pool_reserve(planish_session* session, int64_t pool, i
   }
   session->planned = false;
   planish_rt_enter_device(session);
-  return planish_rt_leave_device(session, planish_rt_grow_pool(session, pool, count, count));
+  return planish_rt_leave_device(session, planish_rt_grow_pool(session, actual_pool(session, pool), count, count));
 }
 
 /* Gives pages or slots that are about to be overwritten a new holder. Fails for those of the session's own sequence. */
@@ -113,7 +113,7 @@ static planish_status overwrite_unit(planish_session* session, int64_t pool, int
   planish_status status = PLANISH_OK;
   planish_rt_enter_device(session);
   for (int64_t i = 0; i < info->num_states && status == PLANISH_OK; ++i) {
-    if (info->states[i]->pool != pool) continue;
+    if (actual_pool(session, info->states[i]->pool) != pool) continue;
     char* target = unit_of(session, i, to);
     status = from < 0 ? planish_rt_clear(session, target, info->states[i]->bytes)
                       : planish_rt_copy(session, target, unit_of(session, i, from), info->states[i]->bytes);
@@ -125,6 +125,7 @@ planish_status planish_rt_pool_copy(planish_session* session, int64_t pool, int6
   PLANISH_TRY(check_units(session, pool, to, 1));
   PLANISH_TRY(check_units(session, pool, from, 1));
   if (to == from) return PLANISH_OK;
+  pool = actual_pool(session, pool);
   const bool is_emptied = planish_rt_holder(session, pool, from) == kPlanishEmptied;
   PLANISH_TRY(hand_over(session, pool, to, 1, is_emptied ? kPlanishEmptied : kPlanishCaller));
   return overwrite_unit(session, pool, to, from);
@@ -132,6 +133,7 @@ planish_status planish_rt_pool_copy(planish_session* session, int64_t pool, int6
 
 planish_status planish_rt_pool_clear(planish_session* session, int64_t pool, int64_t index) {
   PLANISH_TRY(check_units(session, pool, index, 1));
+  pool = actual_pool(session, pool);
   PLANISH_TRY(hand_over(session, pool, index, 1, kPlanishNobody));
   return overwrite_unit(session, pool, index, -1);
 }
@@ -161,7 +163,8 @@ planish_status planish_rt_write_state(planish_session* session, int64_t state, i
   PLANISH_TRY(check_transfer(session, state, first, memory, bytes));
   if (bytes == 0) return PLANISH_OK;
   const planish_state_info* info = session->program->info->states[state];
-  PLANISH_TRY(hand_over(session, info->pool, first, (int64_t)bytes / info->bytes, kPlanishCaller));
+  PLANISH_TRY(
+      hand_over(session, actual_pool(session, info->pool), first, (int64_t)bytes / info->bytes, kPlanishCaller));
   planish_rt_enter_device(session);
   return planish_rt_leave_device(session,
                                  planish_rt_copy_from_host(session, unit_of(session, state, first), memory, bytes));

@@ -68,12 +68,8 @@ static const char* storage_problem(const planish_session* session, const planish
   return NULL;
 }
 
-planish_status planish_rt_set_input(planish_session* session, int64_t index, const planish_tensor* tensor) {
-  PLANISH_REQUIRE(session);
-  PLANISH_REQUIRE(tensor);
-  if (tensor->ndim > 0) PLANISH_REQUIRE(tensor->shape);
+static planish_status bind_input(planish_session* session, int64_t index, const planish_tensor* tensor) {
   const planish_entry_info* info = session->entry->info;
-  PLANISH_TRY(planish_rt_check_index("input", index, info->num_inputs));
   if (!has_type(info->inputs[index], tensor)) return wrong_type(info->inputs[index], tensor);
   const char* problem = storage_problem(session, tensor);
   if (problem) return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "input '%s' %s", info->inputs[index]->name, problem);
@@ -87,6 +83,23 @@ planish_status planish_rt_set_input(planish_session* session, int64_t index, con
   if (!session->gpu) session->buffers[index] = tensor->data ? (char*)tensor->data + tensor->byte_offset : NULL;
   session->input_is_set[index] = true;
   return PLANISH_OK;
+}
+
+planish_status planish_rt_set_input(planish_session* session, int64_t index, const planish_tensor* tensor) {
+  PLANISH_REQUIRE(session);
+  PLANISH_REQUIRE(tensor);
+  if (tensor->ndim > 0) PLANISH_REQUIRE(tensor->shape);
+  PLANISH_TRY(planish_rt_check_index("input", index, session->entry->info->num_inputs));
+  /* Without a window pool, one table serves every layer. */
+  const int64_t follower = session->window > 0 ? -1 : find_sequence_input(session->entry, kPlanishWindowTable);
+  if (index == follower) {
+    return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
+                           "input 'window_table' is the block table in this session; leave it out, or create the "
+                           "session with PLANISH_SESSION_WINDOW_POOL");
+  }
+  PLANISH_TRY(bind_input(session, index, tensor));
+  const bool is_followed = follower >= 0 && index == find_sequence_input(session->entry, kPlanishBlockTable);
+  return is_followed ? bind_input(session, follower, tensor) : PLANISH_OK;
 }
 
 static planish_tensor describe_output(const planish_entry_info* info, int64_t index, const int64_t* all_shapes) {

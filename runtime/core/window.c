@@ -7,14 +7,6 @@
 
 enum { kNoPage = -1 };
 
-int64_t planish_rt_window(const planish_model_info* info) {
-  int64_t longest = 0;
-  for (int64_t i = 0; i < info->num_states; ++i) {
-    if (info->states[i]->window > longest) longest = info->states[i]->window;
-  }
-  return longest;
-}
-
 int64_t planish_rt_first_block_seen(int64_t position, int64_t window) {
   return position < window ? 0 : (position - window + 1) / kPlanishPagePositions;
 }
@@ -30,7 +22,7 @@ static bool is_seen_from(int64_t length, int64_t window, int64_t block) {
 /* The first block from `block` on whose page can be taken, or kNoPage. One block behind the window stays too, so that
  * going back a few tokens never needs a checkpoint. */
 static int64_t next_spare_block(const planish_session* session, int64_t block) {
-  const int64_t window = planish_rt_window(session->program->info);
+  const int64_t window = session->window;
   for (; block < planish_rt_first_block_seen(session->sequence_length, window) - 1; ++block) {
     bool is_spare = window_page_of(session, block) != kNoPage;
     for (int64_t i = 0; i < session->num_checkpoints && is_spare; ++i)
@@ -103,7 +95,7 @@ void planish_rt_trim_window_pages(planish_session* session) {
 }
 
 bool planish_rt_has_window_at(const planish_session* session, int64_t length) {
-  const int64_t window = planish_rt_window(session->program->info);
+  const int64_t window = session->window;
   for (int64_t block = planish_rt_first_block_seen(length, window); window > 0 && block < blocks_for(length); ++block) {
     if (window_page_of(session, block) == kNoPage) return false;
   }
@@ -114,6 +106,7 @@ planish_status planish_rt_find_window_page(const planish_session* session, int64
   PLANISH_REQUIRE(session);
   PLANISH_REQUIRE(page);
   PLANISH_TRY(planish_rt_check_index("position", position, session->sequence_length));
-  *page = window_page_of(session, position / kPlanishPagePositions);
+  const int64_t block = position / kPlanishPagePositions;
+  *page = session->window > 0 ? window_page_of(session, block) : block;
   return PLANISH_OK;
 }

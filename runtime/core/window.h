@@ -1,4 +1,4 @@
-/* The window pages of the session's own sequence. A block takes the page of one that every sliding window has left
+/* The session's own sequence in a window pool. A block takes the page of one that every sliding window has left
  * behind and that no checkpoint needs, so the pool stops growing. */
 #pragma once
 
@@ -6,8 +6,6 @@
 
 #include "planish/abi.h"
 
-/* The longest sliding window among the states, or 0 if they have none. */
-int64_t planish_rt_window(const planish_model_info* info);
 /* The first block that the row at `position` sees through `window`. */
 int64_t planish_rt_first_block_seen(int64_t position, int64_t window);
 

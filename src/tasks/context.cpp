@@ -19,7 +19,10 @@ bool has_checkpoints(const planish_api& api) { return api.size > offsetof(planis
 }  // namespace
 
 Context::Context(const run::Library& library, int threads, std::int64_t length, RopeScaling scaling)
-    : library_(library), session_(library, threads), length_(length), scaling_(scaling) {}
+    : library_(library),
+      session_(library, threads, has_checkpoints(library.api()) ? PLANISH_SESSION_WINDOW_POOL : 0),
+      length_(length),
+      scaling_(scaling) {}
 
 std::int64_t Context::shortest_alike(std::int64_t length) const {
   if (scaling_.dynamic_beyond > 0 && length > scaling_.dynamic_beyond) return length;

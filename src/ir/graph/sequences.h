@@ -2,8 +2,8 @@
 //
 // A graph that uses them compiles to two entries with one body. In the batched entry they follow the graph's own
 // inputs. In the plain entry the session supplies them, for its own sequence: the rows follow the kPast positions of
-// earlier runs, block i is in page i, and the slot is 0. The runtime reuses window pages, whereas the interpreter keeps
-// those too at the number of their block.
+// earlier runs, block i is in page i, and the slot is 0. Window pages are numbered likewise, unless the runtime reuses
+// them.
 #pragma once
 
 #include <array>

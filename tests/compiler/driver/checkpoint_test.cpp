@@ -81,7 +81,7 @@ class Checkpoints : public testing::TestWithParam<Memory> {
   compiler::Artifact artifact = compiler::compile(*model.graph, {});
   run::Library library{artifact.library};
   const planish_api& api = library.api();
-  run::Session session{library, 2};
+  run::Session session{library, 2, PLANISH_SESSION_WINDOW_POOL};
   planish_session* handle = session.handle();
   HostTensor whole;
 };
@@ -159,6 +159,20 @@ TEST_P(Checkpoints, ABatchForksTheOwnSequenceAndStartsOthersInUsedMemory) {
   }
   session.select_entry("main");
   EXPECT_TRUE(gives_same_bits(range(400, 700)));
+}
+
+TEST(SlidingWindows, WithoutAPoolOfTheirOwnKeepEveryPosition) {
+  const Case model = remembering(Memory::window);
+  const compiler::Artifact artifact = compiler::compile(*model.graph, {});
+  const run::Library library(artifact.library);
+  run::Session session(library, 1);
+  for (int turn = 0; turn < 2; ++turn) {
+    session.set_inputs(model.inputs);
+    session.run();
+  }
+  EXPECT_EQ(library.api().truncate_state(session.handle(), 100), PLANISH_OK);
+  session.select_entry("batch");
+  EXPECT_THROW(session.set_inputs({{"window_table", HostTensor::of(ElementType::i64, {1, 1}, Extents{0})}}), UserError);
 }
 
 INSTANTIATE_TEST_SUITE_P(Memories, Checkpoints, testing::Values(Memory::window, Memory::recurrent, Memory::both));
