@@ -8,7 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
-from bench.abi import WINDOW_POOL, Array, Model, Session
+from bench.abi import WINDOW_POOL, Api, Array, Model, Session
 from bench.language_models import model_facts, quiet_llama_cpp
 from bench.language_turns import WARM_UP_TOKENS, Tokens, Turn, Work, seeded_tokens
 
@@ -27,7 +27,9 @@ class Engine(Protocol):
 class Planish:
     def __init__(self, library: Path, threads: int) -> None:
         self._model = Model(library)
-        self._session = Session(self._model, threads, WINDOW_POOL)
+        # The regression benchmark also runs the libraries of earlier releases.
+        self._has_checkpoints = self._model.api.size > Api.checkpoint_state.offset
+        self._session = Session(self._model, threads, WINDOW_POOL if self._has_checkpoints else 0)
 
     def feed(self, tokens: Tokens, first: int) -> Array:
         self._session.truncate_state(first)
@@ -38,7 +40,8 @@ class Planish:
     def read(self, prompt: Tokens) -> Array:
         for first in range(0, len(prompt), TOKENS_AT_ONCE):
             logits = self.feed(prompt[first : first + TOKENS_AT_ONCE], first)
-            self._session.checkpoint_state()
+            if self._has_checkpoints:
+                self._session.checkpoint_state()
         return logits
 
     def close(self) -> None:
