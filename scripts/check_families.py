@@ -14,11 +14,12 @@ THE_LIST = "src/io/known_models.cpp"
 EXCEPTIONS = {
     "llama.cpp": "",  # The project that defines GGUF.
     '"llama3"': "src/import/models/hugging_face_rope.cpp",  # A rope_type of transformers, open to every family.
+    "llama_4_scaling_beta": "src/import/models/families/mistral3.cpp",  # A key of that family's config.json.
     "llama": "src/io/media/imagenet_classes.txt",  # The animal.
 }
 
 # A family's file names it by these: its GGUF architecture, and the model types that it lists.
-DECLARED = re.compile(r'architecture = "(\w+)"|\{(?:\.name = )?"(\w+)",')
+DECLARED = re.compile(r'architecture = "(\w+)"|\{(?:\.name = )?"(\w+)",(?!\s*")')
 # Families that only the list knows: those whose legacy files can be read but not run.
 LEGACY = re.compile(r'^ +\{(?:\.architecture = )?"(\w+)", (?:\.fields = )?\{k', re.MULTILINE)
 WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|[0-9]+")
@@ -54,7 +55,8 @@ def violations(root: Path) -> Iterator[str]:
                 text = text.replace(allowed, "")
         for number, line in enumerate(text.splitlines(), start=1):
             for family in sorted(owner_of.keys() & spellings(line)):
-                if owner_of[family] != name:
+                # A successor's name starts with its predecessor's.
+                if not any(own.startswith(family) and owner == name for own, owner in owner_of.items()):
                     yield f"{name}:{number}: names the family {family}, which belongs in {owner_of[family]}"
 
 

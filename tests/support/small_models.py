@@ -39,6 +39,27 @@ def rope(kind, **settings):
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 500.0, **settings}}
 
 
+def with_pictures(text, **vision):
+    return {"text_config": SIZES | text, "vision_config": {"hidden_size": 8, "intermediate_size": 8, **vision}}
+
+
+WINDOWS = {"sliding_window": 9, "layer_types": ["sliding_attention", "full_attention"]}
+MINISTRAL = MODERN | {"head_dim": 24}
+MINISTRAL |= rope("yarn", factor=8.0, mscale=1.0, mscale_all_dim=1.0, llama_4_scaling_beta=0.4, **TRAINED)
+PIXTRAL = {"model_type": "pixtral", "num_hidden_layers": 0, "num_attention_heads": 1, "head_dim": 8, "patch_size": 1}
+GEMMA4 = MODERN | WINDOWS | {"head_dim": 8, "global_head_dim": 24, "hidden_size_per_layer_input": 0}
+LFM2 = MODERN | {"num_hidden_layers": 3, "layer_types": ["conv", "full_attention", "conv"]}
+DELTA = MODERN | {"head_dim": 24, "layer_types": ["linear_attention", "full_attention"]}
+DELTA |= {
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+}
+DELTA |= rope("default", mrope_section=[1, 1, 1], mrope_interleaved=True)
+DELTA_EXPERTS = DELTA | QWEN_EXPERTS | {"shared_expert_intermediate_size": 40}
+QWEN_TOWER = {"depth": 0, "num_heads": 1, "patch_size": 1, "out_hidden_size": WIDTH, "num_position_embeddings": 4}
+
 # The part of a name before the first dash is the model type.
 VARIANTS = {
     "llama": MODERN | {"num_key_value_heads": 4},
@@ -87,6 +108,39 @@ VARIANTS = {
     | GRANITE
     | {"layer_types": ["attention"] * 2, "num_local_experts": 0, "num_experts_per_tok": 0}
     | {"shared_intermediate_size": 80, "position_embedding_type": "rope"},
+    "llama-proportional": MODERN | rope("proportional", partial_rotary_factor=0.4, factor=2.0),
+    "smollm3": MODERN | {"num_hidden_layers": 4},
+    "smollm3-windows": MODERN | {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 9},
+    "ministral3": MINISTRAL,
+    "mistral3-ministral": with_pictures(MINISTRAL | {"model_type": "ministral3"}, **PIXTRAL),
+    "mistral3-small": with_pictures(MODERN | {"model_type": "mistral", "sliding_window": None}, **PIXTRAL),
+    "olmo2": MODERN,
+    "olmo3": MODERN | WINDOWS | {"rope_scaling": {"rope_type": "yarn", "factor": 8.0, **TRAINED}},
+    "gpt_oss": EXPERTS | WINDOWS | {"head_dim": 24} | rope("yarn", factor=8.0, **TRAINED),
+    "gpt_oss-clamped": EXPERTS
+    | WINDOWS
+    | rope("yarn", factor=8.0, truncate=False, **TRAINED)
+    | {"head_dim": 16, "intermediate_size": WIDTH, "swiglu_limit": 0.8, "swiglu_alpha": 1.3},
+    "gemma4-shared": {
+        "text_config": SIZES
+        | GEMMA4
+        | {"num_hidden_layers": 4, "layer_types": WINDOWS["layer_types"] * 2, "num_kv_shared_layers": 2}
+        | {"hidden_size_per_layer_input": 12, "vocab_size_per_layer_input": VOCABULARY}
+        | {"use_double_wide_mlp": True, "final_logit_softcapping": 3.0, "pad_token_id": 0}
+    },
+    "gemma4_text-experts": GEMMA4
+    | {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
+    | {"enable_moe_block": True, "num_experts": 5, "top_k_experts": 2, "moe_intermediate_size": 32},
+    "gemma4_unified_text": GEMMA4 | {"attention_k_eq_v": True},
+    "lfm2": LFM2 | {"block_multiple_of": 24, "block_ffn_dim_multiplier": 1.2},
+    "lfm2-biases": LFM2 | {"conv_bias": True, "conv_L_cache": 5, "block_auto_adjust_ff_dim": False},
+    "lfm2_moe": LFM2 | QWEN_EXPERTS | {"num_dense_layers": 1},
+    "qwen3_5-pictures": with_pictures(DELTA, **QWEN_TOWER),
+    "qwen3_5_text-uneven": DELTA
+    | {"layer_types": ["full_attention", "linear_attention"], "linear_key_head_dim": 7, "linear_value_head_dim": 33}
+    | {"linear_conv_kernel_dim": 2, "attention_bias": True},
+    "qwen3_5_moe_text": DELTA_EXPERTS,
+    "qwen3_next": DELTA_EXPERTS,
 }
 
 
@@ -95,7 +149,7 @@ def seeded_weights(shapes):
     weights = {}
     for name, shape in shapes.items():
         values = np.random.RandomState(zlib.crc32(name.encode())).standard_normal(shape)
-        is_gain = len(shape) == 1 and name.endswith("weight")
+        is_gain = len(shape) == 1 and name.endswith(("weight", "scale", "scalar"))
         weights[name] = (1 + values / 4 if is_gain else values / 7).astype(np.float32)
     return weights
 
@@ -107,17 +161,23 @@ def write_folder(folder, config, weights):
     return folder
 
 
+def class_for(config):
+    from transformers import AutoModelForCausalLM, AutoModelForImageTextToText
+
+    return AutoModelForImageTextToText if "text_config" in config else AutoModelForCausalLM
+
+
 def ask_transformers(name, folder):
     """Saves the variant in `folder`, and gives its configuration, its shapes and its logits for each of LENGTHS."""
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig
 
     settings = VARIANTS[name] if "text_config" in VARIANTS[name] else SIZES | VARIANTS[name]
     config = AutoConfig.for_model(name.split("-")[0], **copy.deepcopy(settings))
-    AutoModelForCausalLM.from_config(config).save_pretrained(folder)
+    class_for(settings).from_config(config).save_pretrained(folder)
     shapes = {key: array.shape for key, array in load_file(folder / "model.safetensors").items()}
     saved = json.loads((folder / "config.json").read_text())
     write_folder(folder, saved, seeded_weights(shapes))
-    model = AutoModelForCausalLM.from_pretrained(folder, **PLAIN_CODE)
+    model = class_for(settings).from_pretrained(folder, **PLAIN_CODE)
     return saved, shapes, logits_in_transformers(model)
 
 

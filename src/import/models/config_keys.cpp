@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "import/models/hugging_face_config.h"
+#include "import/models/importers.h"
 #include "io/error.h"
 #include "io/tensors/json_fields.h"
 
@@ -19,12 +20,21 @@ const Json& ConfigKeys::value(const std::string& key) {
   return has(key) ? object_[key] : kNull;
 }
 
-std::int64_t ConfigKeys::count(const std::string& key, std::optional<std::int64_t> otherwise) {
+std::int64_t ConfigKeys::count(const std::string& key, std::optional<std::int64_t> otherwise, std::int64_t least) {
   const Json& given = value(key);
   const double number =
-      given.is_number() ? given.get<double>() : static_cast<double>(given.is_null() ? otherwise.value_or(0) : 0);
-  if (number < 1 || number > INT32_MAX || number != std::floor(number)) refuse(key, "a positive whole number");
+      given.is_number() ? given.get<double>() : static_cast<double>(given.is_null() ? otherwise.value_or(-1) : -1);
+  if (number < static_cast<double>(least) || number > INT32_MAX || number != std::floor(number))
+    refuse(key, least > 0 ? "a positive whole number" : "a whole number that is not negative");
   return static_cast<std::int64_t>(number);
+}
+
+std::vector<std::int64_t> ConfigKeys::counts(const std::string& key) {
+  const Json& given = value(key);
+  const auto is_count = [](const Json& each) { return each.is_number_integer() && each >= 0 && each <= INT32_MAX; };
+  if (given.is_null()) return {};
+  if (!given.is_array() || !std::ranges::all_of(given, is_count)) refuse(key, "a list of whole numbers from 0 up");
+  return given.get<std::vector<std::int64_t>>();
 }
 
 double ConfigKeys::positive(const std::string& key, std::optional<double> otherwise) {
@@ -59,6 +69,16 @@ ConfigKeys ConfigKeys::nested(const std::string& key) {
   const Json& given = value(key);
   if (!given.is_null() && !given.is_object()) refuse(key, "an object");
   return {given.is_null() ? Json::object() : given, model_, path_ + key + "."};
+}
+
+void ConfigKeys::supply(const std::string& key, std::string_view value) {
+  if (object_[key].is_null()) object_[key] = parse_json(value);
+}
+
+std::vector<std::string> ConfigKeys::names() const {
+  std::vector<std::string> all;
+  for (const auto& entry : object_.items()) all.push_back(entry.key());
+  return all;
 }
 
 void ConfigKeys::update(const ConfigKeys& newer) {

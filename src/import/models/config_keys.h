@@ -4,6 +4,7 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <vector>
 
 namespace planish::importer::models {
 
@@ -19,8 +20,10 @@ class ConfigKeys {
   /// Null if the key is absent.
   const nlohmann::json& value(const std::string& key);
 
-  /// From 1 to 2^31 - 1.
-  std::int64_t count(const std::string& key, std::optional<std::int64_t> otherwise = {});
+  /// From `least`, which is 0 or 1, to 2^31 - 1.
+  std::int64_t count(const std::string& key, std::optional<std::int64_t> otherwise = {}, std::int64_t least = 1);
+  /// An array of whole numbers from 0 up. Empty if the key is absent.
+  std::vector<std::int64_t> counts(const std::string& key);
   /// Above zero, in f32 too.
   double positive(const std::string& key, std::optional<double> otherwise = {});
   /// As `positive`, but null and zero turn the setting off, and give 0.
@@ -30,8 +33,11 @@ class ConfigKeys {
   std::string text(const std::string& key, const std::string& otherwise);
   /// An empty object if the key is absent.
   ConfigKeys nested(const std::string& key);
+  /// Gives an absent key the value that the JSON text `value` has.
+  void supply(const std::string& key, std::string_view value);
   /// Replaces or adds the keys that `newer` has.
   void update(const ConfigKeys& newer);
+  std::vector<std::string> names() const;
   bool empty() const { return object_.empty(); }
 
   /// Refuses any other value, as asking for `feature`, which cannot be run.

@@ -1,5 +1,6 @@
 #include "import/models/decoder.h"
 
+#include <array>
 #include <bit>
 #include <cmath>
 
@@ -40,81 +41,109 @@ std::int64_t DecoderBlock::value_length() const {
   return model_.windows[index_] > 0 && model_.window_head_length > 0 ? model_.window_head_length : model_.value_length;
 }
 
-std::vector<LinearWeights> DecoderBlock::qkv_weights() const {
-  const std::int64_t queries = model_.heads * key_length();
-  const std::int64_t keys = kv_heads() * key_length();
-  const std::int64_t values = kv_heads() * value_length();
-  // Interleaved pairs are stored as halves, which RoPE reads as whole vectors. Scores do not depend on the order.
-  const auto in_halves = [&](const LinearWeights& layer) {
-    if (model_.rope_pairing == layers::RopePairing::halves) return layer;
-    return layer.rows(interleaved_to_halves(layer.outputs(), key_length(), model_.rotated));
-  };
+std::vector<LinearWeights> DecoderBlock::qkv_weights(const QkvOptions& options) const {
+  const std::array<std::string, 3> names{"attn_q", "attn_k", "attn_v"};
+  const Extents lengths{model_.heads * key_length() * (options.has_gates ? 2 : 1), kv_heads() * key_length(),
+                        kv_heads() * value_length()};
+  const bool is_interleaved = model_.rope_pairing == layers::RopePairing::interleaved;
   // If a file has neither form, the message names the one that the family's checkpoints have.
-  if (!has("attn_qkv") && (has("attn_q") || model_.family.folder.names.find("attn_qkv=") == std::string::npos)) {
-    return {in_halves(linear("attn_q", queries, model_.width)), in_halves(linear("attn_k", keys, model_.width)),
-            linear("attn_v", values, model_.width)};
-  }
-  const LinearWeights all = linear("attn_qkv", queries + keys + values, model_.width);
-  const auto part = [&](const std::string& name, std::int64_t first, std::int64_t count) {
-    LinearWeights layer = all.rows(row_range(first, count));
-    if (model_.rope_pairing == layers::RopePairing::halves) return layer;
-    // Reordered rows must not be taken for the file's tensor, so they lose its name.
-    layer.weight = layer.weight.renamed(prefix_ + name + ".weight");
-    if (layer.bias) layer.bias = layer.bias->renamed(prefix_ + name + ".bias");
-    return layer;
+  const bool is_fused =
+      has("attn_qkv") || (!has("attn_q") && model_.family.folder.names.find("attn_q=") == std::string::npos);
+  const auto rows_of = [&](int part, std::int64_t first) {
+    if (!is_fused) return linear(names.at(part), lengths[part], model_.width);
+    const LinearWeights all = linear("attn_qkv", lengths[0] + lengths[1] + lengths[2], model_.width);
+    const Extents order = row_range(first, lengths[part]);
+    return is_interleaved ? all.part(names.at(part), order) : all.rows(order);
   };
-  return {in_halves(part("attn_q", 0, queries)), in_halves(part("attn_k", queries, keys)),
-          part("attn_v", queries + keys, values)};
-}
-
-AttentionHeads DecoderBlock::qkv(Value x, double limit) const {
-  std::vector<Value> results = apply_each(qkv_weights(), x);
-  if (limit > 0) {
-    for (Value& result : results) result = ops::clamp(result, -limit, limit);
+  std::vector<LinearWeights> parts;
+  std::int64_t first = 0;
+  for (int part = 0; part < options.parts; first += lengths[part++]) {
+    parts.push_back(rows_of(part, first));
+    // Interleaved pairs are stored as halves, which RoPE reads as whole vectors. Scores do not depend on the order.
+    if (is_interleaved && part < 2)
+      parts.back() = parts.back().rows(interleaved_to_halves(lengths[part], key_length(), model_.rotated));
   }
-  return {ops::reshape(results[0], {x.dim(0), model_.heads, key_length()}),
-          ops::reshape(results[1], {x.dim(0), kv_heads(), key_length()}),
-          ops::reshape(results[2], {x.dim(0), kv_heads(), value_length()})};
+  return parts;
 }
 
-AttentionHeads DecoderBlock::rms_norm_heads(const AttentionHeads& heads) const {
-  return {rms_norm(heads.queries, "attn_q_norm"), rms_norm(heads.keys, "attn_k_norm"), heads.values};
+AttentionHeads DecoderBlock::qkv(Value x, const QkvOptions& options) const {
+  std::vector<Value> results = apply_each(qkv_weights(options), x);
+  if (options.limit > 0) {
+    for (Value& result : results) result = ops::clamp(result, -options.limit, options.limit);
+  }
+  AttentionHeads heads;
+  heads.queries = ops::reshape(results[0], {x.dim(0), model_.heads, key_length() * (options.has_gates ? 2 : 1)});
+  if (options.has_gates) {
+    heads.gates = ops::slice(heads.queries, 2, key_length(), key_length());
+    heads.queries = ops::slice(heads.queries, 2, 0, key_length());
+  }
+  if (options.parts > 1) heads.keys = ops::reshape(results[1], {x.dim(0), kv_heads(), key_length()});
+  if (options.parts > 2) heads.values = ops::reshape(results[2], {x.dim(0), kv_heads(), value_length()});
+  return heads;
+}
+
+AttentionHeads DecoderBlock::rms_norm_heads(AttentionHeads heads) const {
+  heads.queries = rms_norm(heads.queries, "attn_q_norm");
+  if (heads.keys) heads.keys = rms_norm(heads.keys, "attn_k_norm");
+  return heads;
 }
 
 AttentionHeads DecoderBlock::rope(AttentionHeads heads) const {
   if (model_.has_rope[index_] == 0) return heads;
   graph_.label = prefix_ + "rope";
-  const layers::RopeTables& tables =
-      decoder_.rope_tables(model_.windows[index_] > 0 ? model_.window_rope : model_.rope);
+  layers::RopeTables tables = decoder_.rope_tables(model_.windows[index_] > 0 ? model_.window_rope : model_.rope);
+  if (shares_cache())
+    tables = {ops::gather(tables.cosines, decoder_.wanted_), ops::gather(tables.sines, decoder_.wanted_)};
   heads.queries = layers::rope(heads.queries, tables);
-  heads.keys = layers::rope(heads.keys, tables);
+  if (heads.keys) heads.keys = layers::rope(heads.keys, tables);
   return heads;
 }
 
-Value DecoderBlock::attention(const AttentionHeads& heads) const {
+Value DecoderBlock::attention(const AttentionHeads& heads, Value sinks) const {
   graph_.label = prefix_ + "attention";
-  const layers::CachedAttentionOptions options{
+  layers::CachedAttentionOptions options{
       .scale = model_.score_scale,
       .soft_cap = model_.score_cap,
       .window = model_.windows[index_],
       .alibi_slopes = model_.alibi_bias > 0 ? alibi_slopes(graph_, model_.heads, model_.alibi_bias) : Value(),
-      // A quantised file has opted in to rounding.
-      .cache =
-          is_quantized(peek(has("attn_qkv") ? "attn_qkv" : "attn_k").dtype()) ? ElementType::f16 : ElementType::f32};
-  const Value result =
-      layers::cached_attention(prefix_ + "attention", heads.queries, heads.keys, heads.values, decoder_.rows_, options);
+      .sinks = sinks};
+  if (heads.keys) {
+    // A quantised file has opted in to rounding.
+    if (is_quantized(peek(has("attn_qkv") ? "attn_qkv" : "attn_k").dtype())) options.cache = ElementType::f16;
+    decoder_.caches_[options.window] =
+        layers::write_kv_cache(prefix_ + "attention", heads.keys, heads.values, decoder_.rows_, options);
+  }
+  layers::KvCache cache = decoder_.caches_.at(options.window);
+  if (shares_cache()) {
+    cache.rows.positions = ops::gather(cache.rows.positions, decoder_.wanted_);
+    cache.rows.sequences = ops::gather(cache.rows.sequences, decoder_.wanted_);
+  }
+  Value result = layers::attend(heads.queries, cache, options);
+  if (heads.gates) result = result * ops::sigmoid(heads.gates);
   const std::int64_t length = model_.heads * value_length();
   return apply(linear("attn_output", model_.width, length), kept(ops::reshape(result, {result.dim(0), length})));
 }
 
-Value DecoderBlock::add_attention(Value x, const AttentionHeads& heads) const {
+Value DecoderBlock::convolve(const std::string& name, Value x, std::int64_t width) const {
+  const std::int64_t channels = x.dim(1).constant();
+  x = layers::causal_convolution(prefix_ + name, x, floats(name, {channels, width}), decoder_.rows_);
+  const std::optional<io::LazyTensor> biases = bias(name, {channels});
+  return biases ? x + parameter(*biases) : x;
+}
+
+Value DecoderBlock::gated_delta_rule(const layers::DeltaNetHeads& heads) const {
+  graph_.label = prefix_ + "delta_rule";
+  return layers::gated_delta_rule(prefix_ + "delta_rule", heads, decoder_.rows_);
+}
+
+Value DecoderBlock::add_attention(Value x, const AttentionHeads& heads, Value sinks) const {
   x = kept(x);
-  return x + attention(heads);
+  return x + attention(heads, sinks);
 }
 
 Value DecoderBlock::kept(Value x) const {
   graph_.label = prefix_ + "attention";
-  return index_ + 1 == model_.layers ? ops::gather(x, decoder_.wanted_) : x;
+  return index_ + 1 == model_.layers - model_.sharing_layers ? ops::gather(x, decoder_.wanted_) : x;
 }
 
 Decoder::Decoder(graph::Graph& graph, const TensorNames& names, Hyperparameters& model)

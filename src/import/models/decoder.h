@@ -6,6 +6,7 @@
 #include "import/models/weights.h"
 #include "ir/graph/stored_weights.h"
 #include "ir/layers/attention.h"
+#include "ir/layers/recurrent.h"
 
 namespace planish::importer::models {
 
@@ -16,6 +17,13 @@ struct AttentionHeads {
   Value queries;
   Value keys;
   Value values;
+  Value gates = {};  ///< If given, their sigmoids multiply the result of attention.
+};
+
+struct QkvOptions {
+  double limit = 0;        ///< If positive, the results are clamped to it.
+  int parts = 3;           ///< 2 leaves out the values, and 1 the keys too.
+  bool has_gates = false;  ///< In attn_q, each head's gates follow its queries.
 };
 
 /// One transformer block: the tensors under "blk.N.", and self-attention over that block's KV cache.
@@ -27,21 +35,28 @@ class DecoderBlock : public Weights {
   std::int64_t kv_heads() const;
   std::int64_t key_length() const;
   std::int64_t value_length() const;
+  /// Such a block keeps no state, and so gets only the rows whose logits are wanted.
+  bool shares_cache() const { return index_ >= model_.layers - model_.sharing_layers; }
 
-  /// From attn_q, attn_k and attn_v, or from attn_qkv. If `limit` is positive, all three are clamped to it.
-  AttentionHeads qkv(Value x, double limit = 0) const;
+  /// From attn_q, attn_k and attn_v, or from attn_qkv.
+  AttentionHeads qkv(Value x, const QkvOptions& options = {}) const;
   /// With attn_q_norm and attn_k_norm.
-  AttentionHeads rms_norm_heads(const AttentionHeads& heads) const;
+  AttentionHeads rms_norm_heads(AttentionHeads heads) const;
   AttentionHeads rope(AttentionHeads heads) const;
   /// Causal attention with the model's scale, soft cap, window and ALiBi, and then attn_output. Gives the `kept` rows.
-  Value attention(const AttentionHeads& heads) const;
+  /// Without keys, it reads the cache of the last block that has one and the same window. `sinks` is f32[heads].
+  Value attention(const AttentionHeads& heads, Value sinks = {}) const;
+  /// The causal convolution of `x`, f32[rows, channels], with the taps called `name`, and their bias if there is one.
+  Value convolve(const std::string& name, Value x, std::int64_t width) const;
+  Value gated_delta_rule(const layers::DeltaNetHeads& heads) const;
   /// The residual connection: the `kept` rows of `x`, plus `attention`.
-  Value add_attention(Value x, const AttentionHeads& heads) const;
-  /// The rows of `x` that are still needed after attention: in the last block only those whose logits are wanted.
+  Value add_attention(Value x, const AttentionHeads& heads, Value sinks = {}) const;
+  /// The rows of `x` that are still needed once this block has mixed them. After the last block that keeps state,
+  /// those are only the rows whose logits are wanted.
   Value kept(Value x) const;
 
  private:
-  std::vector<LinearWeights> qkv_weights() const;
+  std::vector<LinearWeights> qkv_weights(const QkvOptions& options) const;
 
   Decoder& decoder_;
 };
@@ -53,6 +68,7 @@ class Decoder : public Weights {
 
   /// The tokens' rows of token_embd.
   Value embed() const { return ops::gather(ops::StoredWeights{embeddings_}, tokens_); }
+  Value tokens() const { return tokens_; }
   Value positions() const { return rows_.positions; }
   std::vector<DecoderBlock> blocks();
   /// The output layer, or else the embeddings again, and the model's soft cap.
@@ -70,6 +86,7 @@ class Decoder : public Weights {
   Value length_;  ///< Of each row's sequence, with this call's tokens.
   Value embeddings_;
   std::map<const layers::RopeFrequencies*, layers::RopeTables> rope_tables_;
+  std::map<std::int64_t, layers::KvCache> caches_;  ///< The latest for each window.
 };
 
 /// The graph of a model with GGUF's names. Its inputs are `tokens`, which its sequence inputs place, and `logits_at`,

@@ -78,6 +78,8 @@ struct CheckpointFormat {
   std::string_view skipped = {};  ///< Words, one of which is in the name of each tensor that text does not need.
   bool is_transposed = false;     ///< The matrices of its blocks are [inputs, outputs].
   bool has_tensorflow_names = false;
+  /// Undoes what another library changed in transformers' tensors, which have GGUF's names already.
+  void (*restore)(std::vector<io::LazyTensor>& tensors) = nullptr;
   /// Gives a tensor GGUF's layout. The tensor has GGUF's name already, and `keys` are the architecture's. One whose
   /// shape does not fit must stay as it is, for the graph to refuse by name.
   io::LazyTensor (*to_gguf)(const io::LazyTensor& tensor, const io::Settings& keys) = nullptr;

@@ -16,8 +16,9 @@ constexpr std::string_view kLongFactors = "rope_factors_long.weight";
 void apply_yarn(Hyperparameters& model, double base, double factor, double original, layers::RopeFrequencies& scaled) {
   GgufKeys& keys = model.keys;
   if (base <= 1) keys.refuse("rope.freq_base", "more than 1 for YaRN");
-  keys.require("rope.scaling.yarn_ext_factor", 1, "a partial YaRN");
-  keys.require("rope.scaling.yarn_log_multiplier", 0, "a YaRN with a multiplier for its logarithm");
+  const auto note_unless_own = [&](std::string_view key, bool matters) {
+    model.note_unfollowed(key, matters && !lists(model.family.gguf_keys, key));
+  };
   const auto pairs = static_cast<double>(scaled.frequencies.size());
   const auto pair_that_turns = [&](double times) {
     return pairs * std::log(original / (times * 2 * std::numbers::pi)) / std::log(base);
@@ -25,10 +26,9 @@ void apply_yarn(Hyperparameters& model, double base, double factor, double origi
   const bool truncates = keys.flag("rope.scaling.yarn_truncate", true);
   const double beta_fast = keys.positive("rope.scaling.yarn_beta_fast", 32);
   const double beta_slow = keys.positive("rope.scaling.yarn_beta_slow", 1);
-  model.note_unfollowed("rope.scaling.yarn_beta_fast", beta_fast != 32);
-  model.note_unfollowed("rope.scaling.yarn_beta_slow", beta_slow != 1);
+  note_unless_own("rope.scaling.yarn_beta_fast", beta_fast != 32);
+  note_unless_own("rope.scaling.yarn_beta_slow", beta_slow != 1);
   model.note_unfollowed("rope.scaling.yarn_truncate", !truncates);
-  model.note_unfollowed("rope.scaling.yarn_attn_factor");
   const double fast = pair_that_turns(beta_fast);
   const double slow = pair_that_turns(beta_slow);
   const double low = std::max(truncates ? std::floor(fast) : fast, 0.0);
@@ -41,8 +41,13 @@ void apply_yarn(Hyperparameters& model, double base, double factor, double origi
   // llama.cpp's converter stores transformers' attention_factor under this key, but also a config's attn_factor:
   // the inverse of the usual magnitude, which neither llama.cpp nor transformers applies.
   const double usual = yarn_magnitude(factor);
-  const double given = keys.positive("rope.scaling.yarn_attn_factor", usual);
-  scaled.magnitude *= std::abs(given * usual - 1) < 1e-6 ? usual : given;
+  const double multiplier = keys.non_negative("rope.scaling.yarn_log_multiplier", 0);
+  note_unless_own("rope.scaling.yarn_log_multiplier", multiplier > 0);
+  const double derived = usual / yarn_magnitude(factor, multiplier);
+  double given = keys.positive("rope.scaling.yarn_attn_factor", derived);
+  if (std::abs(given * usual - 1) < 1e-6) given = derived;
+  model.note_unfollowed("rope.scaling.yarn_attn_factor", std::abs(given / derived - 1) > 1e-6);
+  scaled.magnitude *= given;
 }
 
 std::vector<float> divided(std::vector<float> frequencies, const io::TensorFile& file, std::string_view name) {
@@ -69,6 +74,11 @@ void Hyperparameters::read_rope(layers::RopePairing pairing) {
     keys.refuse("rope.dimension_count", fmt::format("an even number up to {}", key_length));
   keys.require("rope.dimension_count_swa", rotated, "RoPE of two lengths");
   window_rope = rope = scaled_rope(keys.positive("rope.freq_base", kUsualRopeBase));
+}
+
+void Hyperparameters::read_unscaled_window_rope(std::int64_t features) {
+  window_rope = layers::rope_frequencies(features, keys.positive("rope.freq_base_swa", kUsualRopeBase));
+  window_rope.magnitude = keys.positive("rope.scaling.attn_factor", 1);
 }
 
 layers::RopeFrequencies Hyperparameters::scaled_rope(double base) {

@@ -34,7 +34,9 @@ ConfigReader::ConfigReader(ConfigKeys& top, ConfigKeys& text, const Family& fami
     }
     holder->require("is_causal", true, "attention in both directions");
   }
-  expected.is_tied = deciding_flag(top, "tie_word_embeddings", type.defaults.is_tied);
+  const std::string tie_key = "tie_word_embeddings";
+  expected.is_tied =
+      deciding_flag(top.has(tie_key) || type.defaults.is_tied ? top : text, tie_key, type.defaults.is_tied);
   expected.biased = family.biases;
   if (type.has_text_config && &top == &text) expected.deciding_keys.emplace_back("no text_config");
   read_sizes(type.defaults);
@@ -50,10 +52,10 @@ std::string ConfigReader::spelt(std::string_view names) {
   return found == each.end() ? each.back() : *found;
 }
 
-std::int64_t ConfigReader::deciding_count(std::string_view names, std::int64_t otherwise) {
+std::int64_t ConfigReader::deciding_count(std::string_view names, std::int64_t otherwise, std::int64_t least) {
   if (names.empty()) return otherwise;
   const std::string key = spelt(names);
-  const std::int64_t count = keys.count(key, otherwise);
+  const std::int64_t count = keys.count(key, otherwise, least);
   expected.deciding_keys.push_back(fmt::format("{} {}{}", key, count, keys.has(key) ? "" : " by default"));
   return count;
 }
@@ -135,6 +137,7 @@ std::vector<char> ConfigReader::find_layers(const std::string& type,
   if (!types.is_null() && (!types.is_array() || std::ssize(types) != layers || !std::ranges::all_of(types, is_known)))
     keys.refuse("layer_types",
                 fmt::format("{} or full_attention for each layer, and num_hidden_layers is {}", type, layers));
+  if (!types.is_null()) expected.deciding_keys.emplace_back("layer_types");
   std::vector<char> flags(layers);
   for (std::int64_t layer = 0; layer < layers; ++layer)
     flags[layer] = (types.is_null() ? otherwise(layer) : types[layer] == type) ? 1 : 0;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 
 #include "import/models/config_keys.h"
 #include "import/models/hyperparameters.h"
@@ -15,6 +16,8 @@ struct ExpectedTensors {
   /// Layers that a GGUF file of the family is free to have or to lack, but that the configuration decides on.
   std::string present;
   std::string absent;
+  /// The same for the tensors of single layers, by their whole names: true for one that must be there.
+  std::map<std::string, bool> in_layers;
   std::vector<std::string> deciding_keys;  ///< For messages: "hidden_size 64", "attention_bias false".
 };
 
@@ -32,6 +35,7 @@ struct RopeSpelling {
   std::int64_t head_length = 0;          ///< If positive, the share is of this length, and not of the head's.
   std::int64_t original_context = 0;     ///< If positive, the default of a key that is always at the top of the file.
   std::string_view longrope_names = {};  ///< If given, the family has no other scaling, and calls LongRoPE by these.
+  std::string own_keys = {};             ///< The keys among RoPE's settings that the family reads itself.
   /// If the settings differ between types of layer: those of full attention.
   std::optional<ConfigKeys> full_attention = {};
 };
@@ -57,13 +61,18 @@ class ConfigReader {
 
   /// Read a setting on which the set of tensors or their shapes depend, and record it for messages about tensors.
   /// `names` is a spelling, as in `ConfigSpelling`.
-  std::int64_t deciding_count(std::string_view names, std::int64_t otherwise);
+  std::int64_t deciding_count(std::string_view names, std::int64_t otherwise, std::int64_t least = 1);
   bool deciding_flag(const std::string& key, bool if_absent) { return deciding_flag(keys, key, if_absent); }
 
   void read_kv_heads(std::string_view key, std::int64_t otherwise);
   void allow_biases(std::string_view names) { expected.biased.append(" ").append(names); }
   void read_experts(const ExpertSpelling& spelling);
   void read_rope(const RopeSpelling& spelling = {});
+  /// rope_scaling, or else rope_parameters: the first replaces the second whole, as it does in transformers.
+  ConfigKeys rope_settings();
+  /// For a family whose rope_parameters has an object for each type of layer. rope_scaling adds to that of full
+  /// attention. `base` and `window_base` are the defaults of the two.
+  void read_rope_by_layer_type(double base, double window_base);
   /// The key sliding_window, which is 0 if it is null.
   std::int64_t read_window(std::int64_t if_absent);
   /// A flag for each layer that layer_types calls `type`, or without that key for each that `otherwise` accepts. The

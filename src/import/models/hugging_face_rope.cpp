@@ -17,14 +17,12 @@ class RopeTranslation {
   RopeTranslation(ConfigReader& config, const RopeSpelling& spelling)
       : config_(config.keys),
         spelling_(spelling),
-        rope_(spelling.full_attention.value_or(config_.nested("rope_scaling"))),
+        rope_(spelling.full_attention ? *spelling.full_attention : config.rope_settings()),
         head_length_(config.head_length),
         context_(config.context),
         out_(config.out) {}
 
   void run() {
-    // rope_scaling replaces rope_parameters whole, as it does in transformers.
-    if (rope_.empty() && !spelling_.full_attention) rope_ = config_.nested("rope_parameters");
     const std::string type_key = rope_.has("rope_type") ? "rope_type" : "type";
     std::string type = rope_.text(type_key, "default");
     if (!spelling_.longrope_names.empty() && type != "default") {
@@ -33,7 +31,7 @@ class RopeTranslation {
     }
     base_ =
         rope_.has("rope_theta") ? rope_.positive("rope_theta") : config_.positive(spelling_.base_key, spelling_.base);
-    rotated_ = count_rotated(type != "default");
+    rotated_ = type == "proportional" ? head_length_ : count_rotated(type != "default");
     out_.real("rope.freq_base", base_);
     out_.count("rope.dimension_count", rotated_);
     if (type == "linear") {
@@ -43,15 +41,17 @@ class RopeTranslation {
       out_.real(kDynamicFactorKey, rope_.positive("factor"));
     } else if (type == "yarn") {
       translate_yarn();
+    } else if (type == "proportional") {
+      translate_proportional();
     } else if (type == kByWavelength) {
       translate_by_wavelength();
     } else if (type == "longrope" && !spelling_.full_attention) {
       translate_longrope();
     } else if (type != "default") {
-      rope_.refuse(type_key, fmt::format("one of default, linear, dynamic, yarn, {}{}", kByWavelength,
+      rope_.refuse(type_key, fmt::format("one of default, linear, dynamic, yarn, proportional, {}{}", kByWavelength,
                                          spelling_.full_attention ? "" : ", longrope"));
     }
-    rope_.refuse_unread(kHarmlessRopeKeys);
+    rope_.refuse_unread(fmt::format("{} {}", kHarmlessRopeKeys, spelling_.own_keys));
   }
 
  private:
@@ -106,13 +106,30 @@ class RopeTranslation {
     const double magnitude =
         rope_.positive("attention_factor",
                        own > 0 && shared > 0 ? yarn_magnitude(factor, own) / yarn_magnitude(factor, shared) : usual);
-    if (magnitude == usual) return;
+    if (std::abs(magnitude / usual - 1) < 1e-9) return;
     // llama.cpp reads only attn_factor, but that applies to the layers with a window too.
     if (spelling_.full_attention) {
       out_.real("rope.scaling.yarn_attn_factor", magnitude);
     } else {
       out_.real("rope.scaling.attn_factor", magnitude / usual);
     }
+  }
+
+  /// The fastest pairs of a whole head turn as usual, and the others stand still.
+  void translate_proportional() {
+    constexpr float kStandstill = 1e30F;
+    const std::string key = "partial_rotary_factor";
+    const bool is_inner = rope_.has(key);
+    const double share =
+        is_inner ? rope_.positive(key)
+                 : config_.positive(spelling_.share_key.empty() ? key : spelling_.share_key, spelling_.share);
+    if (share > 1) (is_inner ? rope_ : config_).refuse(key, "at most 1");
+    if (rotated_ % 2 != 0)
+      config_.refuse("head_dim", fmt::format("an even number of features to rotate ({})", kHeadKeys));
+    std::vector<float> factors(rotated_ / 2, kStandstill);
+    std::fill_n(factors.begin(), static_cast<std::int64_t>(share * static_cast<double>(rotated_) / 2),
+                static_cast<float>(rope_.positive("factor", 1)));
+    out_.tensor("rope_freqs.weight", factors);
   }
 
   /// Pairs with long wavelengths are slowed by `factor`, those with short ones are kept, and those between are blended.
@@ -166,5 +183,30 @@ class RopeTranslation {
 }  // namespace
 
 void ConfigReader::read_rope(const RopeSpelling& spelling) { RopeTranslation(*this, spelling).run(); }
+
+ConfigKeys ConfigReader::rope_settings() {
+  const ConfigKeys scaling = keys.nested("rope_scaling");
+  return scaling.empty() ? keys.nested("rope_parameters") : scaling;
+}
+
+void ConfigReader::read_rope_by_layer_type(double base, double window_base) {
+  ConfigKeys scaling = keys.nested("rope_scaling");
+  ConfigKeys all = keys.nested("rope_parameters");
+  ConfigKeys sliding = all.nested("sliding_attention");
+  sliding.require(sliding.has("rope_type") ? "rope_type" : "type", "default", "scaling within a sliding window");
+  out.real("rope.freq_base_swa", sliding.has("rope_theta") ? sliding.positive("rope_theta") : window_base);
+  sliding.refuse_unread(kHarmlessRopeKeys);
+  ConfigKeys full = all.nested("full_attention");
+  full.update(scaling);
+  // transformers would pass over such a block, and run the model unscaled.
+  if (scaling.has("type") && !scaling.has("rope_type") && full.text("rope_type", "default") != scaling.text("type", ""))
+    scaling.refuse("rope_type", "the type of scaling under this name too");
+  // transformers looks for this key outside the layer types.
+  if (full.value("rope_type") == "yarn" || full.value("type") == "yarn") {
+    for (ConfigKeys* holder : {&all, &full}) holder->require("truncate", true, "such a YaRN for one type of layer");
+  }
+  all.refuse_unread(kHarmlessRopeKeys);
+  read_rope({.base = base, .full_attention = full});
+}
 
 }  // namespace planish::importer::models

@@ -18,6 +18,11 @@ void check_expected(const io::TensorFile& model, const TensorNames& names, const
   for (const std::string& stem : split(expected.present, ' ')) {
     if (!stem.empty()) names.at(model, fmt::format("blk.0.{}.weight", stem));
   }
+  for (const auto& [name, is_present] : expected.in_layers) {
+    if (is_present) names.at(model, name);
+    if (!is_present && model.find(name))
+      names.refuse(model, name, io::Cause::unknown_tensor, "the model has no use for it");
+  }
   if (!expected.is_tied) names.at(model, "output.weight");
 }
 
@@ -34,6 +39,7 @@ TensorNames import_tensors(const io::TensorFile& weights, const ExpectedTensors&
   for (const LazyTensor& tensor : weights.tensors()) {
     if (names.is_needed(tensor.name())) tensors.push_back(names.adopt(tensor, name));
   }
+  if (family.folder.restore) family.folder.restore(tensors);
   // Either of two tied tensors stands for both. If a checkpoint has both, each is used, as in transformers.
   const bool lacks_table = std::ranges::count(tensors, "token_embd.weight", &LazyTensor::name) == 0;
   for (const LazyTensor& tensor : tensors) {

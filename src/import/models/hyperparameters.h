@@ -39,6 +39,8 @@ struct Hyperparameters {
   void read_rope(layers::RopePairing pairing = layers::RopePairing::halves);
   /// After `read_rope`: the frequencies for another base, with the file's scaling.
   layers::RopeFrequencies scaled_rope(double base);
+  /// After `read_rope`: gives the layers that have a window a base of their own, and none of the scaling.
+  void read_unscaled_window_rope(std::int64_t features);
   /// If the file has `key` and its value `matters`, records that llama.cpp would run the model without it.
   void note_unfollowed(std::string_view key, bool matters = true);
 
@@ -51,6 +53,7 @@ struct Hyperparameters {
   std::int64_t vocabulary = 0;
   std::int64_t width = 0;
   std::int64_t layers = 0;
+  std::int64_t sharing_layers = 0;     ///< So many of the last layers attend to the KV caches of earlier ones.
   std::int64_t predicting_layers = 0;  ///< These follow the `layers`, guess further tokens, and are not run.
   Extents hidden;                      ///< For each layer, the length of its MLP's hidden layer.
   std::int64_t heads = 0;
@@ -72,7 +75,6 @@ struct Hyperparameters {
   std::vector<std::int64_t> windows;  ///< The sliding window of each layer.
   std::int64_t rotated = 0;           ///< How many features of a head RoPE rotates.
   Extents has_rope;                   ///< For each layer.
-  bool truncates_yarn = true;         ///< If the file does not say. `read_keys` may change it before `read_rope`.
   layers::RopePairing rope_pairing = layers::RopePairing::halves;
   layers::RopeFrequencies rope;
   layers::RopeFrequencies window_rope;  ///< For the layers that have a window.

@@ -152,6 +152,14 @@ LazyTensor ungroup_heads(const LazyTensor& tensor, const io::Settings& keys) {
   return with_rows(tensor, order);
 }
 
+LazyTensor flatten_taps(const LazyTensor& tensor, const io::Settings& /*keys*/) {
+  const Extents& shape = tensor.shape();
+  if (!lists("ssm_conv1d shortconv.conv", stem_of(tensor.name())) || shape.size() != 3 ||
+      std::min(shape[1], shape[2]) != 1)
+    return tensor;
+  return reshaped(tensor, {shape[0], shape[1] * shape[2]});
+}
+
 std::vector<LazyTensor> split_gates(const LazyTensor& tensor, const io::Settings& /*keys*/) {
   const std::string stem = stem_of(tensor.name());
   const bool is_stack = stem == "ffn_gate_up_exps";

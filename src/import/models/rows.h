@@ -41,6 +41,9 @@ io::LazyTensor interleave_pairs(const io::LazyTensor& tensor, const io::Settings
 /// has all queries, then all keys, then all values.
 io::LazyTensor ungroup_heads(const io::LazyTensor& tensor, const io::Settings& keys);
 
+/// A `CheckpointFormat::to_gguf` for the taps of a convolution, which are [channels, 1, width] in PyTorch, [channels,
+/// width, 1] in MLX and [channels, width] in GGUF.
+io::LazyTensor flatten_taps(const io::LazyTensor& tensor, const io::Settings& keys);
 /// A `CheckpointFormat::split` for ffn_gate_up and ffn_gate_up_exps, whose first half of rows is the gate.
 std::vector<io::LazyTensor> split_gates(const io::LazyTensor& tensor, const io::Settings& keys);
 

@@ -7,6 +7,7 @@
 #include "base/text.h"
 #include "import/models/cast_once.h"
 #include "import/models/decoder.h"
+#include "import/models/expert_stacks.h"
 #include "import/models/rows.h"
 #include "io/tensors/containers.h"
 #include "ir/graph/named_weights.h"
@@ -26,8 +27,11 @@ std::string short_name(const std::string& source, bool is_folder) {
 }
 
 ImportedModel import_file(const ModelSource& source, const io::ReadOptions& options) {
-  io::TensorFile file = io::open_tensors(source.file, options);
-  if (file.container.starts_with("gguf")) return {std::move(file)};
+  const io::TensorFile file = io::open_tensors(source.file, options);
+  if (file.container.starts_with("gguf")) {
+    TensorNames unchanged;
+    return {with_stacked_experts(file, unchanged)};
+  }
   if (file.container.starts_with("gg")) return import_legacy(file);
   throw io::bad_file(io::Cause::unknown_file_type, {source.name},
                      "this is {}; expected a language model: a GGUF or GGML file, or the folder that has config.json",

@@ -1,5 +1,6 @@
 #include "import/models/weights.h"
 
+#include "base/text.h"
 #include "import/models/rows.h"
 #include "io/tensors/conversion.h"
 #include "ir/graph/arithmetic.h"
@@ -18,6 +19,14 @@ LinearWeights LinearWeights::rows(const Extents& order) const {
     return vector ? std::optional(with_rows(*vector, order)) : std::nullopt;
   };
   return {with_rows(weight, order), moved(bias), moved(scales)};
+}
+
+LinearWeights LinearWeights::part(const std::string& stem, const Extents& order) const {
+  const LinearWeights moved = rows(order);
+  const auto renamed = [&](const std::optional<LazyTensor>& vector) {
+    return vector ? std::optional(with_stem(*vector, stem)) : std::nullopt;
+  };
+  return {with_stem(moved.weight, stem), renamed(moved.bias), renamed(moved.scales)};
 }
 
 Weights::Weights(graph::Graph& graph, const TensorNames& names, Hyperparameters& model)
@@ -79,7 +88,8 @@ std::optional<LazyTensor> Weights::scale(const std::string& name, std::int64_t c
 
 LinearWeights Weights::linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const {
   LinearWeights layer{find(name + ".weight", {outputs, inputs}), bias(name, {outputs})};
-  if (const std::optional<LazyTensor> factor = scale(name, 1)) layer.scales = with_rows(*factor, Extents(outputs, 0));
+  if (const std::optional<LazyTensor> factor = scale(name, 1))
+    layer.scales = with_rows(*factor, Extents(outputs, 0)).renamed(prefix_ + name + ".row_scales");
   return layer;
 }
 
@@ -90,8 +100,12 @@ Value Weights::apply(const LinearWeights& layer, Value x) const {
 }
 
 std::vector<Value> Weights::apply_each(const std::vector<LinearWeights>& parts, Value x) const {
-  const auto stacked_if_any = [](const std::vector<LazyTensor>& vectors) {
-    return vectors.empty() ? std::nullopt : std::optional(stacked(vectors));
+  // A stack must not be taken for its first part. `graph::make_names_distinct` sees to that for queries and keys.
+  const auto stacked_if_any = [](const std::vector<LazyTensor>& tensors) -> std::optional<LazyTensor> {
+    if (tensors.empty()) return std::nullopt;
+    const auto stem = [](const LazyTensor& tensor) { return stem_of(tensor.name()); };
+    if (lists("attn_q attn_k", stem(tensors[0]))) return stacked(tensors);
+    return with_stem(stacked(tensors), join(tensors, "+", stem));
   };
   std::vector<Value> results;
   while (results.size() < parts.size()) {
@@ -107,7 +121,8 @@ std::vector<Value> Weights::apply_each(const std::vector<LinearWeights>& parts, 
       if (part.bias) biases.push_back(*part.bias);
       if (part.scales) scales.push_back(*part.scales);
     }
-    const Value all = apply({stacked(weights), stacked_if_any(biases), stacked_if_any(scales)}, x);
+    const Value all =
+        apply({stacked_if_any(weights).value_or(first.weight), stacked_if_any(biases), stacked_if_any(scales)}, x);
     std::int64_t start = 0;
     for (const LazyTensor& weight : weights) {
       results.push_back(ops::slice(all, 1, start, weight.shape()[0]));

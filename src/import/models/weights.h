@@ -18,6 +18,8 @@ struct LinearWeights {
 
   std::int64_t outputs() const { return weight.shape()[0]; }
   LinearWeights rows(const Extents& order) const;
+  /// The same under another stem, so that the rows are not taken for the file's tensor.
+  LinearWeights part(const std::string& stem, const Extents& order) const;
 };
 
 /// The three projections of the experts that a routing chose.
@@ -41,7 +43,9 @@ class Weights {
   /// The number of the block, and the length of its MLP's hidden layer.
   std::int64_t index() const { return index_; }
   std::int64_t hidden() const { return model_.hidden[index_]; }
-  bool has(const std::string& name) const { return model_.file.find(prefix_ + name + ".weight") != nullptr; }
+  bool has(const std::string& name, const std::string& kind = ".weight") const {
+    return model_.file.find(prefix_ + name + kind) != nullptr;
+  }
   /// The tensor as the file has it, of any shape.
   const io::LazyTensor& peek(const std::string& name) const {
     return names_.at(model_.file, prefix_ + name + ".weight");

@@ -47,32 +47,9 @@ void read_gemma2(ConfigReader& config) {
   config.out.real(kLogitCapKey, config.keys.positive_or_off(kLogitCapKey, kLogitCap2));
 }
 
-/// Gemma 3 has RoPE's settings for each type of layer, and rope_scaling adds to those of full attention.
-void read_rope_by_layer_type(ConfigReader& config) {
-  ConfigKeys scaling = config.keys.nested("rope_scaling");
-  ConfigKeys all = config.keys.nested("rope_parameters");
-  ConfigKeys sliding = all.nested("sliding_attention");
-  sliding.require(sliding.has("rope_type") ? "rope_type" : "type", "default", "scaling within a sliding window");
-  config.out.real("rope.freq_base_swa", sliding.has("rope_theta")
-                                            ? sliding.positive("rope_theta")
-                                            : config.keys.positive("rope_local_base_freq", kUsualRopeBase));
-  sliding.refuse_unread(kHarmlessRopeKeys);
-  ConfigKeys full = all.nested("full_attention");
-  full.update(scaling);
-  // transformers would pass over such a block, and run the model unscaled.
-  if (scaling.has("type") && !scaling.has("rope_type") && full.text("rope_type", "default") != scaling.text("type", ""))
-    scaling.refuse("rope_type", "the type of scaling under this name too");
-  // transformers looks for this key outside the layer types.
-  if (full.value("rope_type") == "yarn" || full.value("type") == "yarn") {
-    for (ConfigKeys* keys : {&all, &full}) keys->require("truncate", true, "a Gemma 3 with such a YaRN");
-  }
-  all.refuse_unread(kHarmlessRopeKeys);
-  config.read_rope({.base = 1e6, .full_attention = full});
-}
-
 /// Gemma 3 caps no scores, and the class that also sees pictures caps no logits.
 void read_gemma3(ConfigReader& config) {
-  read_rope_by_layer_type(config);
+  config.read_rope_by_layer_type(1e6, config.keys.positive("rope_local_base_freq", kUsualRopeBase));
   read_attention(config);
   const auto slides = [&](std::int64_t layer) {
     return slides_in_period(layer, config.keys.count("sliding_window_pattern", kWindows3.period));
@@ -113,9 +90,7 @@ void read_keys3(Hyperparameters& model) {
   read_score_scale(model, 62);
   model.logit_cap = model.keys.non_negative(kLogitCapKey, 0);
   model.read_rope();
-  model.window_rope =
-      layers::rope_frequencies(model.rotated, model.keys.positive("rope.freq_base_swa", kUsualRopeBase));
-  model.window_rope.magnitude = model.keys.positive("rope.scaling.attn_factor", 1);
+  model.read_unscaled_window_rope(model.rotated);
 }
 
 template <int kVersion>

@@ -59,7 +59,7 @@ Value forward(Decoder& model) {
   const double limit = model.settings().keys.number("attention.clamp_kqv", 0);
   Value x = model.embed();
   for (const DecoderBlock& block : model.blocks()) {
-    x = block.add_attention(x, block.qkv(block.layer_norm(x, "attn_norm"), limit));
+    x = block.add_attention(x, block.qkv(block.layer_norm(x, "attn_norm"), {.limit = limit}));
     x = x + block.mlp(block.layer_norm(x, "ffn_norm"));
   }
   return model.logits(model.layer_norm(x, "output_norm"));
