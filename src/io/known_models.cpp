@@ -65,8 +65,7 @@ std::vector<Pretokenizer> pretokenizers_of_one_pattern() {
        .patterns = {qwen2}},
       {.names = {"qwen35"},
        .patterns = {any_of({kContractions, R"([^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+)", kOneDigit,
-                            R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)", kSpacing})},
-       .composes = true},
+                            R"( ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*)", kSpacing})}},
       {.names = {"tekken", "pixtral"},
        .patterns = {any_of({cased_words(), kOneDigit, kSignsAndSlashes, kSpacing})},
        .prefers_whole_words = true,
@@ -203,12 +202,8 @@ std::span<const Pretokenizer> known_pretokenizers() {
 }
 
 std::span<const TokenizerClass> known_tokenizer_classes() {
-  static constexpr auto kClasses = std::to_array<TokenizerClass>({{"GPT2", "gpt-2"},
-                                                                  {"CodeGen", "gpt-2"},
-                                                                  {"GPTNeoX", "olmo"},
-                                                                  {"Qwen2", "qwen2"},
-                                                                  {"Qwen3_5", "qwen35"},
-                                                                  {"Llama", ""}});
+  static constexpr auto kClasses = std::to_array<TokenizerClass>(
+      {{"GPT2", "gpt-2"}, {"CodeGen", "gpt-2"}, {"GPTNeoX", "olmo"}, {"Qwen2", "qwen2"}, {"Llama", ""}});
   return kClasses;
 }
 

@@ -127,7 +127,6 @@ bool is_name_of(const io::Pretokenizer& known, const Rules& rules) {
       !std::ranges::all_of(rules.normalizer, [](const RuleStep& step) { return step.kind == RuleStep::Kind::nfc; }))
     return false;
   const Rules named = named_rules(known, Vocabulary::Prefix::none);
-  const SearchReserve reserve;
   return std::ranges::all_of(probe_texts(), [&](const std::string& text) {
     return words_of(named.pretokenizer, text) == words_of(rules.pretokenizer, text);
   });
@@ -172,15 +171,19 @@ Rules Rules::of(const Vocabulary& vocabulary, const std::string& source) {
     const std::string& name = vocabulary.pretokenizer;
     if (!vocabulary.is_byte_level || name == kUnnamedPretokenizer) return own;
     const io::Pretokenizer& known = find_pretokenizer(name, source);
+    const SearchReserve reserve;
     if (is_name_of(known, own)) return own;
     // The name has been edited since the file was converted, as people do to mend a model.
     Rules named = named_rules(known, vocabulary.prefix);
     named.decoder = std::move(own.decoder);
     return named;
   }
-  if (!vocabulary.names_its_rules()) return sentencepiece_rules(vocabulary);
-  Rules rules = named_rules(find_pretokenizer(vocabulary.pretokenizer, source), vocabulary.prefix);
+  Rules rules = vocabulary.names_its_rules()
+                    ? named_rules(find_pretokenizer(vocabulary.pretokenizer, source), vocabulary.prefix)
+                    : sentencepiece_rules(vocabulary);
   if (vocabulary.pretokenizer == io::kDefaultPretokenizer) check_default_fits(rules, vocabulary, source);
+  if (vocabulary.composes && !has_step(rules.normalizer, RuleStep::Kind::nfc))
+    rules.normalizer.insert(rules.normalizer.begin(), {RuleStep::Kind::nfc});
   return rules;
 }
 
@@ -197,6 +200,7 @@ bool Rules::keeps_spaces() const {
 
 std::optional<std::string_view> Rules::gguf_name() const {
   if (!is_byte_level()) return std::nullopt;
+  const SearchReserve reserve;
   std::optional<std::string_view> name;
   for (const io::Pretokenizer& known : io::known_pretokenizers()) {
     const bool composes_alike = known.composes == !normalizer.empty();

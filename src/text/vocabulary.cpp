@@ -139,6 +139,7 @@ Vocabulary Vocabulary::read(const io::Metadata& metadata, const std::string& sou
   find_end_tokens(keys, !is_ours, vocabulary);
   if (!is_ours) mend_channel_markers(vocabulary);
   vocabulary.rules = keys.string("planish.rules", "");
+  vocabulary.composes = keys.flag("ggml.normalizer.nfc", false);
   vocabulary.collapses_spaces = keys.flag("planish.collapse_spaces", false);
   bool usually_adds_begin = !vocabulary.is_byte_level;
   if (vocabulary.names_its_rules() && vocabulary.rules.empty()) {
@@ -172,10 +173,7 @@ Vocabulary Vocabulary::read_strictly(const io::Metadata& metadata, const std::st
                          "unknown key {}, which may change the tokens; remove it if it does not", key);
   }
   const io::Settings keys(metadata, source, std::string(kStart));
-  const bool composes =
-      std::ranges::count(Rules::of(vocabulary, source).normalizer, RuleStep::Kind::nfc, &RuleStep::kind) > 0;
-  if (keys.flag("ggml.normalizer.nfc", false) && !composes)
-    keys.refuse("ggml.normalizer.nfc", "false for this tokenizer");
+  Rules::of(vocabulary, source);  // This refuses rules that cannot be followed.
   for (const char* key : {"ggml.normalizer.lowercase", "ggml.normalizer.strip_accents"}) {
     if (keys.flag(key, false)) keys.refuse(key, "false");
   }

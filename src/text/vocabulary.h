@@ -42,6 +42,7 @@ struct Vocabulary {
   Tokens whole_words;             ///< Added tokens that count only if no letter or digit touches them.
   Tokens normalized;              ///< Added tokens that are looked for after the normaliser.
   Tokens added_only;              ///< Added tokens that BPE does not know.
+  bool composes = false;          ///< Text is put in NFC, whatever `pretokenizer` says.
   bool collapses_spaces = false;  ///< SentencePiece's remove_extra_whitespaces.
   /// The stages of a tokenizer.json, as JSON. If given, they override `pretokenizer` and `prefix`, and `merges`
   /// overrides `scores`. The overridden fields then hold the nearest equivalent, for other programs.

@@ -20,6 +20,13 @@ PUBLISHED = ["command-r", "deepseek-coder", "deepseek-llm", "falcon", "gemma-4",
 PUBLISHED += ["mpt", "phi-3", "qwen2", "qwen35", "refact", "starcoder"]
 UNPUBLISHED = ["aquila", "baichuan", "gpt-neox"]
 ENCODERS = ["bert-bge", "nomic-bert-moe"]
+SEPARATOR = "\n__ggml_vocab_test__\n"
+# llama.cpp only approximates some models' patterns, and Planish follows the models. These match where the two differ.
+CAPITALS, SPACED_DIGITS = "[A-Z]", r"(?<=\s)[\d\u00b2\u00bd]+"
+APPROXIMATED = dict.fromkeys(["kimi-k2", "flint", "youtu"], CAPITALS)
+APPROXIMATED |= dict.fromkeys(["deepseek-coder", "deepseek-llm"], "\u3000")
+APPROXIMATED |= dict.fromkeys(["tiny_aya", "cohere2moe"], r"[A-Z\d\u00b2\u00bd]")
+APPROXIMATED |= {"afmoe": SPACED_DIGITS, "falcon": r"[^\0-\x7f]|(?<![0-9]) +(?=[^\0-\x7f]*[0-9])"}
 # llama.cpp never applies NFC.
 TEXT = unicodedata.normalize("NFC", "".join([*small.AWKWARD, *small.random_texts(3, 300)]))
 
@@ -27,6 +34,10 @@ TEXT = unicodedata.normalize("NFC", "".join([*small.AWKWARD, *small.random_texts
 def ids_of(planish, model, text):
     (planish.folder / "text").write_bytes(text.encode())
     return planish.json("tokenize", model, "-f", "text")["ids"]
+
+
+def text_for(name):
+    return re.sub(APPROXIMATED[name], "", TEXT) if name in APPROXIMATED else TEXT
 
 
 def vocabulary(name):
@@ -39,7 +50,7 @@ def test_no_vocabulary_is_left_out():
 
 @pytest.mark.parametrize("name", PUBLISHED)
 def test_published_ids(planish, name):
-    texts = Path(f"{vocabulary(name)}.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")[:-1]
+    texts = Path(f"{vocabulary(name)}.inp").read_bytes().decode().removesuffix(SEPARATOR).split(SEPARATOR)
     lines = Path(f"{vocabulary(name)}.out").read_text().splitlines()
     assert len(texts) > 40
     for text, line in zip(texts, lines, strict=True):
@@ -71,8 +82,7 @@ def test_each_name_cuts_as_in_llama_cpp(planish):
     differing = []
     for name in set(names) - {"default", "gemma4", "sarvam-moe", "domyn-small"}:
         file = write_gguf(planish.folder / f"{name}.gguf", keys | {"tokenizer.ggml.pre": name})
-        # llama.cpp does not know the case of other letters, or any case in a few of the patterns.
-        text = TEXT.lower() if name in ("kimi-k2",) else TEXT
+        text = text_for(name)
         if ids_of(planish, file, text) != LlamaVocabulary(file).encode(text):
             differing.append(name)
     assert not differing
@@ -82,7 +92,7 @@ def test_each_name_cuts_as_in_llama_cpp(planish):
 def test_llama_cpp_tokenises_a_converted_folder_alike(planish, make_folder, name):
     oracle = small.byte_level(name, 1000)
     planish("convert", make_folder({"tokenizer.json": oracle.to_str()}, 1000), "model.gguf")
-    assert LlamaVocabulary(planish.folder / "model.gguf").encode(TEXT) == oracle.encode(TEXT).ids
+    assert LlamaVocabulary(planish.folder / "model.gguf").encode(text_for(name)) == oracle.encode(text_for(name)).ids
 
 
 @pytest.mark.parametrize("name", ["ibm-granite/granite-3.1-1b-a400m-instruct", "HuggingFaceTB/SmolLM3-3B"])

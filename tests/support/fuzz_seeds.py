@@ -133,7 +133,11 @@ def tokenizer_seeds():
 
     keys = {"tokens": tokens, "merges": merges, "scores": [float(-i) for i in range(len(tokens))], "bos_token_id": 1}
     keys |= {"token_type": [2, 3, 3, 4, 5, *[1] * 5, 6, *[1] * 5], "eot_token_id": 2, "add_space_prefix": True}
-    for model, rules in [("llama", "default"), *(("gpt2", name) for name in ("tekken", "gpt-4o", "falcon", "qwen2"))]:
+    for model, rules in [
+        ("llama", "default"),
+        ("gemma4", "gemma4"),
+        *(("gpt2", name) for name in ("tekken", "gpt-4o", "falcon", "qwen2")),
+    ]:
         named = {f"tokenizer.ggml.{key}": value for key, value in (keys | {"model": model, "pre": rules}).items()}
         yield packed({"model.gguf": gguf_header("phi3", named)}, next(texts))
 

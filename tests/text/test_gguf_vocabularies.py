@@ -47,6 +47,12 @@ def test_a_name_says_how_words_are_cut(planish, name, expected):
     assert planish.json("tokenize", write_gguf(planish.folder / "v.gguf", keys), "-p", "hi 12")["pieces"] == expected
 
 
+def test_a_key_turns_nfc_on(planish):
+    for keys, expected in [({}, "e\u0301"), ({"tokenizer.ggml.normalizer.nfc": True}, "\u00e9")]:
+        file = write_gguf(planish.folder / "v.gguf", byte_vocabulary("-") | {"tokenizer.ggml.pre": "qwen35"} | keys)
+        assert planish.json("tokenize", file, "-p", "e\u0301")["text"] == expected
+
+
 def test_the_default_pre_tokenizer_serves_only_tokens_that_fit_it(planish):
     keys = {
         "tokenizer.ggml.model": "gpt2",

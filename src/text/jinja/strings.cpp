@@ -27,11 +27,11 @@ bool is_python_space(std::string_view character) {
 }
 
 std::string_view stripped(std::string_view text, const TemplateValue& unwanted, bool left, bool right) {
-  const std::vector<std::string_view> set = characters(unwanted.is_absent() ? std::string_view() : unwanted.string());
-  spend(set.size());
+  const List set = unwanted.is_absent() ? List() : TemplateValue(unwanted.string()).items();
   const auto is_unwanted = [&](std::string_view character) {
     spend(1 + set.size() / 4);
-    return unwanted.is_absent() ? is_python_space(character) : std::ranges::count(set, character) > 0;
+    return unwanted.is_absent() ? is_python_space(character)
+                                : std::ranges::count(set, character, &TemplateValue::string) > 0;
   };
   for (std::string_view rest = text; left && !rest.empty() && is_unwanted(take_character(rest));) text = rest;
   for (std::string_view rest = text; right && !rest.empty() && is_unwanted(take_last_character(rest));) text = rest;
@@ -150,8 +150,7 @@ TemplateValue join_strings(const std::string& separator, const Arguments& argume
 struct SearchWindow {
   SearchWindow(const std::string& whole, const Arguments& arguments) : text(whole) {
     if (arguments.positional.size() < 2) return;
-    spend(whole.size() / 8);
-    const auto count = std::ssize(characters(whole));
+    const std::int64_t count = TemplateValue(whole).length();
     const auto place = [&](const TemplateValue& given, std::int64_t otherwise) {
       if (given.is_absent()) return otherwise;
       return given.integer() < 0 ? std::max<std::int64_t>(given.integer() + count, 0) : given.integer();
