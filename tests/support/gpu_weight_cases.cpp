@@ -32,28 +32,15 @@ Case every_quantized_type(DeviceKind /*device*/) {
   return made;
 }
 
+/// One type for each way to code weights and scales. The CPU's tests have the rest, whose unpacking is the same code.
 Case coded_types(DeviceKind /*device*/) {
   Case made(8);
   const Value row = pinned_rows(made, 1, 512);
   const Value positions = some_positions(made);
-  const auto add = [&](ElementType dtype) {
+  for (const ElementType dtype : {ElementType::nvfp4, ElementType::tq1_0, ElementType::iq2_xs, ElementType::mxfp8}) {
     const StoredWeights weights{random_blocks(made, dtype, {37, 512})};
     made.output(ops::matmul(row, weights));
     made.output(ops::gather(weights, positions));
-  };
-  std::ranges::for_each(kFp4AndTernaryTypes, add);
-  std::ranges::for_each(kGridTypes, add);
-  std::ranges::for_each(kFp8Types, add);
-  return made;
-}
-
-/// A few rows and a tile of them, for each way to code weights.
-Case exact_coded_types(DeviceKind /*device*/) {
-  Case made(9);
-  const std::array rows{made.input({2, 256}), made.input({19, 256})};
-  for (const ElementType dtype : {ElementType::nvfp4, ElementType::tq1_0, ElementType::iq2_xs, ElementType::mxfp8}) {
-    const StoredWeights weights{random_blocks(made, dtype, {37, 256})};
-    for (const Value x : rows) made.output(ops::matmul(x, weights));
   }
   return made;
 }
@@ -144,8 +131,7 @@ Case few_half_rows(DeviceKind /*device*/) {
 std::vector<GpuCase> weight_cases() {
   return {
       {"quantized_types", every_quantized_type, 2e-5, {"q4_0 by 8 bits", "iq4_xs by 8 bits", "fzp by f32"}},
-      {"coded_types", coded_types, 2e-5, {"mxfp4 by 8 bits", "iq1_s by 8 bits", "fp8_g128 by f32"}},
-      {"exact_coded_types", exact_coded_types, 2e-5, {"tq1_0 by f32"}, true},
+      {"coded_types", coded_types, 2e-5, {"nvfp4 by 8 bits", "iq2_xs by 8 bits", "mxfp8 by f32"}},
       {"few_quantized_rows", few_quantized_rows, 2e-5, {"by expert"}},
       // Tensor cores take the weights in bf16.
       {"free_quantized_rows", free_quantized_rows, 0x1p-7, {"; or "}},

@@ -50,6 +50,18 @@ PrimExpr permute_lanes(const PrimExpr& values, const PrimExpr& positions) {
   return loop::intrinsic("llvm.x86.avx512.permvar.sf.512", values.type(), {values, positions});
 }
 
+PrimExpr high_products(const Target& target, const PrimExpr& words, std::uint16_t factor) {
+  if (!target.has_gpu() && target.platform.architecture == Architecture::x86_64 &&
+      2 * words.lanes() == target.vector_bytes) {
+    const char* name = words.lanes() == 32   ? "llvm.x86.avx512.pmulhu.w.512"
+                       : words.lanes() == 16 ? "llvm.x86.avx2.pmulhu.w"
+                                             : "llvm.x86.sse2.pmulhu.w";
+    return loop::intrinsic(name, words.type(), {words, loop::integer_literal(words.type(), factor)});
+  }
+  const PrimExpr wide = loop::cast(words, ElementType::u32) * loop::integer_literal({ElementType::u32}, factor);
+  return loop::cast(loop::shift_right(wide, loop::integer_literal({ElementType::u32}, 16)), ElementType::u16);
+}
+
 bool permutes_words(const Target& target, int lanes) {
   return !target.has_gpu() && target.has("avx512bw") && lanes == 32;
 }

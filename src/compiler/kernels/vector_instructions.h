@@ -19,6 +19,9 @@ bool permutes_lanes(const Target& target, ElementType dtype);
 /// The lanes of `values` that the i32 `positions` name.
 loop::PrimExpr permute_lanes(const loop::PrimExpr& values, const loop::PrimExpr& positions);
 
+/// The upper half of the product of each u16 of `words` with `factor`.
+loop::PrimExpr high_products(const Target& target, const loop::PrimExpr& words, std::uint16_t factor);
+
 /// True if `look_up_words` takes so many positions.
 bool permutes_words(const Target& target, int lanes);
 /// The entries of a table of u16 at the u16 `positions`. It has `entries`, a power of two that is at least 64, and the

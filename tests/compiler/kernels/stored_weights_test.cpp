@@ -212,7 +212,9 @@ TEST_P(CodedWeights, GridTypesAreMultipliedExactly) {
 
 TEST_P(CodedWeights, Fp8IsMultipliedInF32) { EXPECT_TRUE(multiplies_exactly(options(), kFp8Types, "f32")); }
 
-INSTANTIATE_TEST_SUITE_P(Targets, CodedWeights, testing::ValuesIn(testable_targets(ElementType::i8)), target_test_name);
+// Unpacking depends on the vectors' width and the bytes' sign, and not on the instruction that multiplies.
+INSTANTIATE_TEST_SUITE_P(Targets, CodedWeights, testing::Values("x86-64-v3", "x86-64-zen5", "aarch64-i8mm"),
+                         target_test_name);
 
 using HalvesAsWords = OnEachTarget;
 
@@ -307,6 +309,9 @@ TEST(StoredWeightsHere, OlderCpusReadWidePanelsInPieces) {
     for (const ops::StoredWeights& weights : {ops::StoredWeights{blocks}, {blocks, {}, true}, {halves}})
       made.output(ops::matmul(x, weights));
   }
+  for (const ElementType dtype : {ElementType::tq1_0, ElementType::iq3_s, ElementType::fp8_g128})
+    made.output(ops::matmul(made.input(rounded_activations(made, 1, 512)),
+                            ops::StoredWeights{random_blocks(made, dtype, {70, 512})}));
   const Target target = find_target("x86-64-v2,x86-64-v3,x86-64-v4-vnni");
   const compiler::Artifact artifact = compiler::compile(*made.graph, {{target}});
   for (const std::string cpu : {"Haswell", "Nehalem"}) {

@@ -1,5 +1,7 @@
 #include "compiler/kernels/gemm/block_codes.h"
 
+#include "compiler/kernels/vector_instructions.h"
+
 namespace planish::kernels {
 
 using loop::PrimExpr;
@@ -122,13 +124,11 @@ class TritCodes final : public CodeFormat {
       const PrimExpr word = fields.shared.read(ElementType::u32, place);
       const loop::Type halves{ElementType::u16, 2 * word.lanes()};
       const auto times = [&](const PrimExpr& factor) { return loop::bit_cast(word, halves) * factor; };
-      const auto digit = [](const PrimExpr& fractions) {
-        const PrimExpr tripled = loop::cast(fractions, ElementType::u32) * as_u32(3);
-        return loop::cast(loop::shift_right(tripled, as_u32(16)), ElementType::u16);
-      };
       const auto half = [](int value) { return loop::integer_literal({ElementType::u16}, value); };
       const PrimExpr power = builder.let(power_of_nine(select(is_own, dot_group, number % kInWord)), "power");
-      const PrimExpr pairs = digit(times(power)) | loop::shift_left(digit(times(power * half(3))), half(8));
+      const Target& target = fields.own.kernel.target();
+      const PrimExpr second = high_products(target, times(power * half(3)), 3 << 8) & half(0xff00);
+      const PrimExpr pairs = high_products(target, times(power), 3) | second;
       return loop::bit_cast(pairs, word.type());
     };
   }

@@ -1,5 +1,6 @@
 // Codes that are points of a grid. No exact form without a table is nearly as small as an index, so kernels look each
-// point up: with permutations where the CPU has those for words, and otherwise with a load for each lane.
+// point up: with permutations where the CPU has those for words and the grid is small, and otherwise with a load for
+// each lane.
 //
 // A sub-block holds the lowest bytes of its indices, then a word of flags if most elements have their own, and then the
 // extras: the indices' higher bits, flags that elements share, and spare bits. The word of flags has the four of each
@@ -18,6 +19,8 @@ using loop::PrimExpr;
 constexpr int kFlagBit = 3;
 constexpr int kFlagsBeforeParities = 28;
 constexpr int kOctetsInSubblock = kSubblockLength / 8;
+/// Permuting a larger table takes longer than a load for each lane, as measured on Zen 5.
+constexpr int kMostPermutedBits = 10;
 constexpr std::uint32_t kEachHalf = 0x00010001;
 
 /// Where the fields of a sub-block are. Two consecutive points are a pair, which the two halves of a lane look up.
@@ -75,7 +78,7 @@ class GridReader {
   GridReader(ElementType dtype, const GridPlaces& places, FieldReader own)
       : places_(places),
         own_(std::move(own)),
-        permutes_(permutes_words(own_.kernel.target(), 2 * own_.lanes)),
+        permutes_(permutes_words(own_.kernel.target(), 2 * own_.lanes) && places.grid.index_bits <= kMostPermutedBits),
         table_(locate_points(own_.kernel, dtype, places, permutes_)) {}
 
   PrimExpr operator()(const Dim& dot_group) {
@@ -141,6 +144,7 @@ class GridReader {
   PrimExpr from_pair(const Dim& point) {
     const PrimExpr pair = pair_.get(point / 2, [&] {
       const PrimExpr both = let(indices(point / 2 * 2, kEachHalf), "indices");
+      own_.kernel.builder().fence();  // LLVM would load the table once, and spill it.
       const PrimExpr words = look_up_words(own_.kernel.builder(), table_, std::int64_t{1} << places_.grid.index_bits,
                                            loop::bit_cast(both, {ElementType::u16, 2 * own_.lanes}));
       return let(loop::bit_cast(words, both.type()), "pair");
