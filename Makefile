@@ -13,7 +13,7 @@ C_FILES = $(wildcard $(shell git ls-files --cached --others --exclude-standard '
 .NOTPARALLEL:
 # For llama-cpp-python, which is built for this CPU.
 export CMAKE_ARGS := -DLLAVA_BUILD=OFF
-.PHONY: all command configure-python bench-api bench-arrays bench-operators deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-compiling bench-language bench-language-steps bench-quantized bench-regression bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
+.PHONY: all command configure-python bench-api bench-arrays bench-operators deb wheel test-install test-transformers test-ray demo demo-library test build-sanitize test-sanitize test-gpu gpu-bundle test-models bench bench-networks bench-scoreboard bench-compiling bench-language bench-language-steps bench-quantized bench-weight-types bench-regression bench-formats bench-limits bench-hard-use bench-tosa fuzz lint format clean
 
 all: packages-build python-build configure-python
 	cmake --build --preset release --target planish packages
@@ -99,6 +99,9 @@ bench-regression: all python-models
 
 bench-quantized: all python-bench
 	$(PYTHON) -m bench.quantized $(ARGS)
+
+bench-weight-types: all python-models
+	$(PYTHON) -m bench.weight_types $(ARGS)
 
 bench-formats: all python-test
 	$(PYTHON) -m bench.formats $(ARGS)

@@ -2,6 +2,7 @@ import json
 from pathlib import Path
 
 import gguf
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -41,6 +42,24 @@ def test_dequantises_the_types_that_the_package_lacks(planish, tmp_path, kind):
     )
     write_gguf(tmp_path / "in", {"x": (block, kind)})
     assert_same_bits(read_with_planish(planish, "in"), {"x": (codes * 0.5).astype("f4")})
+
+
+def test_reads_the_types_that_the_package_has_no_number_for(planish, tmp_path):
+    codes = np.arange(256, dtype="u1")
+    block = np.concatenate([np.frombuffer(np.float16(0.5).tobytes(), "u1"), codes[100:116]])
+    writer = gguf.GGUFWriter(tmp_path / "in", "llama")
+    writer.add_tensor_info("q2_0", (64,), np.dtype("f4"), block.nbytes, 42)
+    writer.add_tensor_info("e4m3", (256,), np.dtype("f4"), codes.nbytes, 43)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_ti_data_to_file()
+    writer.write_tensor_data(block)
+    writer.write_tensor_data(codes)
+    writer.close()
+    planish("convert", "in", "out.npz", "--dtype=f32")
+    got = np.load(tmp_path / "out.npz")
+    np.testing.assert_array_equal(got["q2_0"], ((block[2:, None] >> np.arange(0, 8, 2) & 3).ravel() - 1) * 0.5)
+    np.testing.assert_array_equal(got["e4m3"], codes.view(ml_dtypes.float8_e4m3fn).astype("f4"))
 
 
 @pytest.mark.parametrize("name", TYPES)

@@ -20,6 +20,9 @@ inline constexpr auto kGgufTypes = std::to_array<TypeCode<std::uint32_t>>({
     {40, ElementType::nvfp4},   {41, ElementType::q1_0},   {42, ElementType::q2_0},
 });
 
+/// The number of f8e4m3, which is read but not written, since the `gguf` package's releases do not know it.
+inline constexpr std::uint32_t kGgufE4m3 = 43;
+
 inline constexpr std::string_view kFileTypeKey = "general.file_type";
 
 /// The values of `general.file_type`, as llama.cpp numbers them. Empty for an unknown one.

@@ -197,7 +197,8 @@ class GgufReader {
     std::pair<std::uint64_t, std::string_view> furthest;
     for (const GgufRecord& record : records) {
       const Place place = source.place(record.name);
-      const std::optional<ElementType> modern = dtype_for(kGgufTypes, record.type);
+      const std::optional<ElementType> modern =
+          record.type == kGgufE4m3 ? ElementType::f8e4m3 : dtype_for(kGgufTypes, record.type);
       if (!modern) throw bad_file(Cause::unknown_element_type, place, "unknown element type {}", record.type);
       if (record.offset > INT64_MAX) throw bad_file(Cause::wrong_size, place, "its offset {} overflows", record.offset);
       const auto next = boundaries.upper_bound(record.offset);
