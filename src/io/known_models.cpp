@@ -217,7 +217,7 @@ TokenizerDefaults tokenizer_defaults(std::string_view model) {
   static const std::vector<TokenizerDefaults> kDefaults{
       {{"bloom"}, "bloom"},
       {{"falcon"}, "falcon"},
-      {{"gemma4", "gemma4_text"}, kRankedPiecesModel},
+      {{"gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"}, kRankedPiecesModel},
       {{"gpt2", "gptj"}, "gpt-2", "GPT2"},
       {{"gptneox", "gpt_neox"}, "olmo", "GPTNeoX"},
       {{"mpt"}, "mpt", "GPTNeoX"},

@@ -6,10 +6,11 @@ import unicodedata
 from pathlib import Path
 
 import gguf
+import numpy as np
 import pytest
 from tokenizers import Tokenizer
 
-from support import llama_cpp_files
+from support import llama_cpp_files, small_models
 from support import small_tokenizers as small
 from support.chats import byte_vocabulary, write_gguf
 from support.llama_cpp_files import LlamaVocabulary
@@ -110,3 +111,26 @@ def test_a_published_tokenizer_from_its_folder_and_converted(planish, make_folde
     assert ids_of(planish, folder, text) == expected
     assert ids_of(planish, "model.gguf", text) == expected
     assert LlamaVocabulary(planish.folder / "model.gguf").encode(text) == expected
+
+
+def test_gemma_4_from_a_folder_and_converted(planish):
+    """The folder is made from llama.cpp's vocabulary, with the steps that transformers' class gives it."""
+    from transformers import GemmaTokenizer
+
+    fields = gguf.GGUFReader(vocabulary("gemma-4")).fields
+    tokens, merges = (fields[f"tokenizer.ggml.{key}"].contents() for key in ("tokens", "merges"))
+    oracle = GemmaTokenizer({token: i for i, token in enumerate(tokens)}, [tuple(merge.split(" ")) for merge in merges])
+    config, weights, _ = small_models.recorded("gemma4_text-experts")
+    for name, weight in weights.items():
+        if "embed_tokens" in name or "lm_head" in name:
+            weights[name] = np.zeros((len(tokens), weight.shape[1]), np.float16)
+    sizes = {key: len(tokens) for key in config if key.startswith("vocab_size")}
+    folder = small_models.write_folder(planish.folder / "gemma", config | sizes, weights)
+    oracle.save_pretrained(folder)
+    planish("convert", folder, "model.gguf")
+    text = TEXT + "".join("\n" * count + "a" for count in range(70))
+    expected = oracle.encode(text, add_special_tokens=False)
+    assert ids_of(planish, folder, text) == expected
+    assert ids_of(planish, "model.gguf", text) == expected
+    converted = LlamaVocabulary(planish.folder / "model.gguf")
+    assert (converted.model.metadata()["tokenizer.ggml.model"], converted.encode(text)) == ("gemma4", expected)
