@@ -214,11 +214,13 @@ void bind_language(nb::module_& package) {
       "load_language_model",
       [](const std::filesystem::path& source, std::int64_t context, bool exact, int threads, const WeightsLike& params,
          const std::string& target, const std::string& optimize, const OneOrMore& libs, int opt_level,
-         const ProgressLike& progress, const std::optional<std::string>& quantize, const std::string& precision) {
+         const ProgressLike& progress, const std::optional<std::string>& quantize, const std::string& precision,
+         const std::optional<std::filesystem::path>& lora) {
         LanguageOptions options{context,       exact,     threads,       {}, target, optimize,
                                 as_list(libs), opt_level, progress.get()};
         options.quantize = quantize.value_or("");
         options.precision = precision;
+        options.lora = lora.value_or("");
         if (is_mapping(params)) {
           options.weight_values = import_weights(params);
         } else if (!params.is_none()) {
@@ -228,7 +230,7 @@ void bind_language(nb::module_& package) {
       },
       "source"_a, nb::kw_only(), "context"_a = 0, "exact"_a = false, "threads"_a = 0, "params"_a = nb::none(),
       "target"_a = "native", "optimize"_a = "speed", "libs"_a = nb::tuple(), "opt_level"_a = 3,
-      "progress"_a = nb::none(), "quantize"_a = nb::none(), "precision"_a = "f32",
+      "progress"_a = nb::none(), "quantize"_a = nb::none(), "precision"_a = "f32", "lora"_a = nb::none(),
       "Opens a GGUF or GGML file, a Hugging Face folder, hf:OWNER/NAME[/FILE] or a compiled library.");
 }
 

@@ -170,7 +170,7 @@ void def_compiling(nb::module_& package, const char* function, const char* help,
              const std::string& target, const std::string& precision, const std::string& optimize, bool exact,
              const OneOrMore& libs, int opt_level, const std::string& name, int threads, std::int64_t context,
              int device, const Calibration& calibrate, bool untuned, bool stateful, std::optional<double> min_cosine,
-             const std::optional<std::string>& quantize) {
+             const std::optional<std::string>& quantize, const std::optional<Path>& lora) {
         return body(leading..., with_weights({shape.value_or(Shapes()),
                                               "",
                                               target,
@@ -188,13 +188,14 @@ void def_compiling(nb::module_& package, const char* function, const char* help,
                                               stateful,
                                               {},
                                               min_cosine,
-                                              quantize.value_or("")},
+                                              quantize.value_or(""),
+                                              lora.value_or("")},
                                              weights));
       },
       names..., "shape"_a = nb::none(), "weights"_a = nb::none(), "target"_a = "native", "precision"_a = "f32",
       "optimize"_a = "speed", "exact"_a = false, "libs"_a = nb::tuple(), "opt_level"_a = 3, "name"_a = "",
       "threads"_a = 0, "context"_a = 0, "device"_a = 0, "calibrate"_a = nb::none(), "untuned"_a = false,
-      "stateful"_a = false, "min_cosine"_a = nb::none(), "quantize"_a = nb::none(), help);
+      "stateful"_a = false, "min_cosine"_a = nb::none(), "quantize"_a = nb::none(), "lora"_a = nb::none(), help);
 }
 
 Model compile_any(const Source& source, nb::handle inputs, const CompileOptions& options) {
@@ -216,10 +217,10 @@ struct PackSource : nb::object {
 void pack_any(const PackSource& given, const Path& library, const Path& params, nb::handle inputs,
               const std::optional<Shapes>& shape, const WeightsLike& weights, const Calibration& calibrate,
               std::int64_t context, bool stateful, std::optional<double> min_cosine,
-              const std::optional<std::string>& quantize) {
+              const std::optional<std::string>& quantize, const std::optional<Path>& lora) {
   if (is_mapping(given)) {
     if (!inputs.is_none() || shape || !weights.is_none() || !calibrate.is_none() || context != 0 || stateful ||
-        min_cosine || quantize)
+        min_cosine || quantize || lora)
       throw Error("a dict holds only weights, so no option applies; give the model, and the dict as `weights`");
     const WeightMap arrays = import_weights(given);
     without_gil([&] { pack(arrays, library, params); });
@@ -231,7 +232,8 @@ void pack_any(const PackSource& given, const Path& library, const Path& params, 
                                                .calibrate = calibrate.read(),
                                                .stateful = stateful,
                                                .min_cosine = min_cosine,
-                                               .quantize = quantize.value_or("")},
+                                               .quantize = quantize.value_or(""),
+                                               .lora = lora.value_or("")},
                                               weights);
   if (source.is_function()) {
     with_function(source, inputs, [&](const ArrayFunction& function, const ArrayList& examples) {
@@ -339,7 +341,7 @@ void bind_models(nb::module_& package) {
       "A picture, prepared for the named input as the model's files said. `sizes` gives values to its free sizes.");
   package.def("pack", pack_any, "source"_a, "library"_a, "params"_a, nb::kw_only(), "inputs"_a = nb::none(),
               "shape"_a = nb::none(), "weights"_a = nb::none(), "calibrate"_a = nb::none(), "context"_a = 0,
-              "stateful"_a = false, "min_cosine"_a = nb::none(), "quantize"_a = nb::none(),
+              "stateful"_a = false, "min_cosine"_a = nb::none(), "quantize"_a = nb::none(), "lora"_a = nb::none(),
               "Writes the weights of `source` to `params`, for the library or graph JSON that was compiled from the "
               "same graph. `source` may also be just the weights, as a dict or a tensor file.");
   package.def("is_available", is_available, "name"_a,

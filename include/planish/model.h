@@ -38,6 +38,8 @@ struct CompileOptions {
   std::optional<double> min_cosine = {};
   /// Quantises a language model as it loads, to a type such as "q8_0" or a mix such as "q4_k_m". See docs/language.md.
   std::string quantize = {};
+  /// A LoRA adapter for a language model: a GGUF file, or PEFT's folder, file or `hf:` name. See docs/adapters.md.
+  std::string lora = {};
 };
 
 /// How far an output is from that of the f32 model, in the sample where it is farthest.
@@ -138,6 +140,7 @@ struct LanguageOptions {
   WeightMap weight_values = {};    ///< For a library: these go to `Module::load_params`, after `params`.
   std::string quantize = {};
   std::string precision = "f32";
+  std::string lora = {};
 };
 
 /// `source` is a GGUF or GGML file, a Hugging Face folder, `hf:OWNER/NAME[@REVISION][/FILE]` or a compiled library.
@@ -145,8 +148,8 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
 
 /// Writes the weights of `source` to the parameter file `params`, for a library that was compiled from the same graph.
 /// `source` is a model, or a tensor file with its weights. `library` is that library or its graph JSON. Of the options,
-/// only `shape`, `weights`, `weight_values`, `context`, `quantize`, `stateful`, `calibrate` and `min_cosine` count. By
-/// default the weights are held to the library's own `min_cosine`.
+/// only `shape`, `weights`, `weight_values`, `context`, `quantize`, `lora`, `stateful`, `calibrate` and `min_cosine`
+/// count. By default the weights are held to the library's own `min_cosine`.
 void pack(const std::string& source, const std::filesystem::path& library, const std::filesystem::path& params,
           const CompileOptions& options = {});
 

@@ -33,7 +33,7 @@ Metered compile_language_model(const importer::ModelSource& source, const Compil
                                const ProgressCallback& progress) {
   const compiler::Options options = detail::compiler_options(given);
   detail::require_loadable(options.code.target);
-  importer::models::LanguageSource model(source);
+  importer::models::LanguageSource model(source, given.lora);
   const std::string identity = model.identity(given.context, given.quantize);
   compiler::Loaded loaded;
   const io::ProgressMeter meter = detail::watch_tensors(model, progress, [&] {
@@ -60,7 +60,8 @@ LanguageModel load_language_model(const std::string& source, const LanguageOptio
                              .opt_level = options.opt_level,
                              .threads = options.threads,
                              .context = options.context,
-                             .quantize = importer::models::parse_quantization(options.quantize)};
+                             .quantize = importer::models::parse_quantization(options.quantize),
+                             .lora = options.lora};
   detail::check_for_language_model(given);
   const importer::ModelSource found = importer::find_model(source, {.is_language_model = true});
   const bool is_library = found.kind == importer::ModelKind::library;

@@ -44,7 +44,9 @@ void check_threads_and_device(const CompileOptions& options) {
 
 bool has_weights(const CompileOptions& options) { return !options.weights.empty() || !options.weight_values.empty(); }
 
-bool has_language_options(const CompileOptions& options) { return options.context != 0 || !options.quantize.empty(); }
+bool has_language_options(const CompileOptions& options) {
+  return options.context != 0 || !options.quantize.empty() || !options.lora.empty();
+}
 
 importer::ModelSource find_source(const std::string& name, const CompileOptions& options) {
   importer::models::parse_quantization(options.quantize);  // A mistake should not wait for a download.
@@ -55,7 +57,8 @@ importer::ModelSource find_source(const std::string& name, const CompileOptions&
 importer::ImportOptions import_options(const CompileOptions& options) {
   importer::ImportOptions result{.context = options.context,
                                  .stateful = options.stateful,
-                                 .quantize = importer::models::parse_quantization(options.quantize)};
+                                 .quantize = importer::models::parse_quantization(options.quantize),
+                                 .lora = options.lora};
   if (!options.weights.empty() && !options.weight_values.empty())
     throw UsageError("weights and weight_values are both given; choose the file or the arrays");
   if (!options.weights.empty()) result.weights = open_weights(options.weights);
@@ -124,6 +127,7 @@ void check_for_library(const importer::ModelSource& source, const CompileOptions
   refuse("name", !options.name.empty());
   refuse("context", options.context != 0);
   refuse("quantize", !options.quantize.empty());
+  refuse("lora", !options.lora.empty());
   refuse("stateful", options.stateful);
   refuse("calibrate", has_samples(options));
   refuse("min_cosine", options.min_cosine.has_value());

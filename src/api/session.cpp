@@ -25,7 +25,8 @@ using Kind = file::TypeProto::Kind;
 /// A model that is given as bytes has no name, and no files around it.
 importer::ModelSource source_of(const File& model, const CompileOptions& options) {
   if (detail::has_weights(options) || detail::has_language_options(options))
-    throw UserError("a session runs an ONNX file, which has its own weights; leave out weights, context and quantize");
+    throw UserError(
+        "a session runs an ONNX file, which has its own weights; leave out weights, context, quantize and lora");
   if (options.stateful)
     throw UserError("a session keeps the interface of its ONNX file; leave out stateful, or use compile");
   const auto* path = std::get_if<std::filesystem::path>(&model);

@@ -49,7 +49,7 @@ std::optional<ElementType> parse_dtype(std::string_view name) {
   for (std::size_t i = 0; i < kTypes.size(); ++i) {
     if (kTypes[i].name == name) return static_cast<ElementType>(i);
   }
-  return std::nullopt;
+  return parse_affine_type(name);
 }
 
 int size_of(ElementType dtype) {

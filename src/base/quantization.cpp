@@ -173,6 +173,12 @@ ElementType affine_type(int bits, int group, ElementType scale_type, ZeroPoint z
 
 bool is_affine(ElementType dtype) { return static_cast<int>(dtype) >= kFirstAffineType; }
 
+std::optional<ElementType> parse_affine_type(std::string_view name) {
+  const auto found = std::ranges::find(affine_types(), name, &AffineType::name);
+  if (found == affine_types().end()) return std::nullopt;
+  return static_cast<ElementType>(kFirstAffineType + (found - affine_types().begin()));
+}
+
 const ElementTypeInfo& affine_info(ElementType dtype) { return affine_entry(dtype).info; }
 
 }  // namespace planish

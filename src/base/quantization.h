@@ -87,6 +87,8 @@ const Quantization* quantization_of(ElementType dtype);
 /// without gaps from the lowest bits of the first byte on.
 ElementType affine_type(int bits, int group, ElementType scale_type, ZeroPoint zero_point);
 bool is_affine(ElementType dtype);
+/// What `parse_dtype` returns for a name that no enumerator has.
+std::optional<ElementType> parse_affine_type(std::string_view name);
 /// What `info` returns for an affine type.
 const ElementTypeInfo& affine_info(ElementType dtype);
 

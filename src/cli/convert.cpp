@@ -23,6 +23,7 @@ struct ConvertArguments {
   std::string output;
   std::string dtype;
   std::string quantize;
+  std::string lora;
   std::vector<std::string> tensors;
   std::string shard_size;
   std::string architecture;
@@ -78,16 +79,18 @@ std::optional<io::TensorFile> as_language_model(const ConvertArguments& argument
   const std::optional<std::string> config =
       is_repository && !is_on_hub ? input.repository("config.json") : std::nullopt;
   const bool is_folder = config.has_value();
-  const bool needs_model = is_mix(arguments.quantize) || (is_repository && is_on_hub) ||
-                           (config && importer::models::describes_known_model(*config));
+  const bool insists = is_mix(arguments.quantize) || !arguments.lora.empty() ||
+                       (is_repository && input.repository("adapter_config.json"));
+  const bool needs_model =
+      insists || (is_repository && is_on_hub) || (config && importer::models::describes_known_model(*config));
   const bool recasts_gguf = input.kind == ModelKind::gguf && !(arguments.quantize.empty() && arguments.dtype.empty());
   if (!needs_model && !is_folder && input.kind != ModelKind::legacy_ggml && !recasts_gguf) return std::nullopt;
   try {
-    const importer::models::LanguageSource source(input, {!arguments.no_mmap, arguments.architecture});
+    const importer::models::LanguageSource source(input, arguments.lora, {!arguments.no_mmap, arguments.architecture});
     if (!needs_model && recasts_gguf && !source.file().find("token_embd.weight")) return std::nullopt;
     return source.for_gguf();
   } catch (const Error& error) {
-    if (needs_model && is_folder && !is_mix(arguments.quantize))
+    if (needs_model && is_folder && !insists)
       throw UserError("{}\n--keep-names converts the tensors as they are", error.what());
     if (needs_model) throw;
     notes.push_back(fmt::format("{}: {}",
@@ -102,6 +105,8 @@ io::TensorFile converted_input(const ConvertArguments& arguments, io::Format for
   const bool may_rename = format == io::Format::gguf && !arguments.keep_names && arguments.tensors.empty();
   if (is_mix(arguments.quantize) && !may_rename)
     throw UsageError("--quantize {} needs a whole language model and a .gguf output", arguments.quantize);
+  if (!arguments.lora.empty() && !may_rename)
+    throw UsageError("--lora needs a whole language model and a .gguf output");
   const auto input = importer::find_model(arguments.input, {.is_language_model = true});
   std::vector<std::string> notes;
   if (const auto model = may_rename ? as_language_model(arguments, input, notes) : std::nullopt) {
@@ -151,6 +156,7 @@ Subcommand convert_command() {
             "Quantise matrices to " + list_types(io::quantization_targets()) + ", or a language model to " +
                 join(importer::models::mix_names()),
             "TYPE"},
+           {"--lora", &arguments->lora, "Merge this LoRA adapter into a language model", "FILE"},
            {"--tensor", &arguments->tensors, "Keep only this tensor (repeatable)", "NAME"},
            {"--keep-names", &arguments->keep_names,
             "Write a language model's tensors as they are, not as llama.cpp runs them"},

@@ -26,7 +26,8 @@ LanguageModel open_language_model(const RunArguments& arguments) {
                                                .opt_level = options.opt_level,
                                                .progress = bar.callback(),
                                                .quantize = options.quantize,
-                                               .precision = options.precision});
+                                               .precision = options.precision,
+                                               .lora = options.lora});
 }
 
 std::vector<Option> language_options_and(RunArguments& arguments, std::vector<Option> others) {

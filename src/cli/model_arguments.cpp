@@ -22,6 +22,8 @@ std::vector<Option> ModelArguments::options_and(const std::vector<Option>& other
        {"--context", &given.context, "The most tokens that a language model holds (default: its own)", "N"},
        {"--quantize", &given.quantize,
         "Quantises a language model as it loads, to one of " + join(importer::models::quantization_names()), "TYPE"},
+       {"--lora", &given.lora, "A LoRA adapter for a language model: a GGUF file, or PEFT's folder or hf:OWNER/NAME",
+        "FILE"},
        {"--stateful", &given.stateful, "Keeps an ONNX decoder's KV cache in the session, in place of past and present"},
        {"--target", &given.target, "One of " + target_names() + "; or several CPUs, or CPU,GPU (default: native)",
         "TARGET[,...]"},

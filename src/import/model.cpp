@@ -87,7 +87,8 @@ io::TensorFile change_tensors(models::LanguageSource& language, const ImportOpti
 /// False for a source that is plainly something else. Only its reader can tell what a pipe holds, or a file is missing.
 bool may_be_a_language_model(const ModelSource& source) {
   if (source.kind == ModelKind::hugging_face)
-    return models::read_json(source.repository("config.json")).contains("model_type");
+    return models::read_json(source.repository("config.json")).contains("model_type") ||
+           source.repository("adapter_config.json");
   std::error_code absent;
   return source.is_language_model() || (!source.file.empty() && !std::filesystem::is_regular_file(source.file, absent));
 }
@@ -97,7 +98,7 @@ ModelGraph import_language_model(const ModelSource& source, const ImportOptions&
     throw UserError("{} does not apply to a language model; {} sets its length", option_name("shape"),
                     option_name("context"));
   }
-  models::LanguageSource language(source);
+  models::LanguageSource language(source, options.lora);
   const io::TensorFile others = change_tensors(language, options);
   ModelGraph model{.graph = language.graph(options.context),
                    .attachment = language.attachment(options.context),
@@ -157,9 +158,14 @@ PictureSettings picture_settings_for(const graph::Graph& graph, const ModelSourc
 ModelGraph import_graph(const ModelSource& source, const ImportOptions& options) {
   if (source.kind == ModelKind::library)
     throw UserError("{} is compiled already, so it can only be loaded; give the model that it came from", source.name);
-  if (options.stateful && (options.context != 0 || !options.quantize.empty())) {
+  // The first option that only a language model takes, if any is given.
+  const std::string_view language_option = options.context != 0        ? "context"
+                                           : !options.quantize.empty() ? "quantize"
+                                           : !options.lora.empty()     ? "lora"
+                                                                       : "";
+  if (options.stateful && !language_option.empty()) {
     throw UserError("{} is for ONNX models and {} for language models, so give only one", option_name("stateful"),
-                    option_name(options.context != 0 ? "context" : "quantize"));
+                    option_name(language_option));
   }
   if (options.stateful && source.kind != ModelKind::onnx)
     throw UserError("{} is for ONNX models, which {} is not", option_name("stateful"), source.name);
@@ -169,14 +175,15 @@ ModelGraph import_graph(const ModelSource& source, const ImportOptions& options)
         "network use {}",
         option_name("quantize"), source.name, option_name("precision", "int8"));
   }
+  if (!options.lora.empty() && !may_be_a_language_model(source))
+    throw UserError("{} is for language models, which {} is not", option_name("lora"), source.name);
   if (source.kind == ModelKind::zoo) {
     if (options.context != 0)
       throw UserError("{} is for language models, which {} is not", option_name("context"), source.name);
     return import_zoo(source.name.substr(kZooPrefix.size()), options.weights, options);
   }
   // Only the options tell that a pipe holds a language model.
-  if (source.is_language_model() || options.context != 0 || !options.quantize.empty())
-    return import_language_model(source, options);
+  if (source.is_language_model() || !language_option.empty()) return import_language_model(source, options);
   if (source.kind == ModelKind::timm) return import_timm(source, options);
   if (source.kind == ModelKind::onnx) return import_onnx(source, options);
   throw io::bad_file(

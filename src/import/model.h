@@ -14,6 +14,7 @@ struct ImportOptions {
   std::int64_t context = 0;   ///< The most tokens that a language model holds. 0 is the model's own limit.
   bool stateful = false;      ///< An ONNX model's KV cache becomes state.
   std::string quantize = {};  ///< A type or a mix for a language model's weights, in lower case. Empty keeps theirs.
+  std::string lora = {};      ///< Names an adapter for a language model.
 };
 
 /// A model's graph, and what else its library carries.

@@ -46,7 +46,7 @@ bool may_be_left_out_of_a_cache(const std::string& file) {
   constexpr auto kEndings = std::to_array<std::string_view>(
       {".onnx", ".safetensors", ".bin", ".index.json", "/tokenizer.json", "/tokenizer.model", "/merges.txt",
        "/config.json", "/adapter_config.json", "/chat_template.jinja", "/added_tokens.json", "/special_tokens_map.json",
-       "/processor_config.json"});
+       "/processor_config.json", "/quantize_config.json", "/quant_config.json"});
   return std::ranges::any_of(kEndings, [&](std::string_view ending) { return ("/" + file).ends_with(ending); });
 }
 
@@ -121,7 +121,8 @@ ModelSource model_in_repository(const std::string& name, const Repository& repos
     if (const std::optional<std::string> path = repository(file))
       return {name, ModelKind::onnx, *path, repository, folders_around(file)};
   }
-  return {name, has_language_model ? ModelKind::hugging_face : ModelKind::unknown, {}, repository};
+  const bool has_adapter = !config && repository("adapter_config.json");
+  return {name, has_language_model || has_adapter ? ModelKind::hugging_face : ModelKind::unknown, {}, repository};
 }
 
 }  // namespace

@@ -10,6 +10,7 @@ from PIL import Image
 from safetensors.numpy import save_file
 
 from bench.tosa_libraries import config_of
+from support import quantized_folders, small_models
 from support.manual import ROOT
 from support.nets import Net, run_onnxruntime
 from support.resnet import reference_resnet18
@@ -51,6 +52,15 @@ def write_tosa_test(folder):
     (folder / "desc.json").write_text(json.dumps(files | {"tosa_file": "t.tosa", "meta": {"data_gen": data_gen}}))
 
 
+def write_adapter(folder):
+    folder.mkdir()
+    settings = {"peft_type": "LORA", "r": 2, "base_model_name_or_path": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    shapes = {"lora_A": (2, small_models.WIDTH), "lora_B": (small_models.WIDTH, 2)}
+    tensors = {f"model.layers.0.self_attn.q_proj.{name}.weight": shape for name, shape in shapes.items()}
+    save_file(small_models.seeded_weights(tensors), folder / "adapter_model.safetensors")
+
+
 def snapshot(hub, name):
     repository = hub / f"models--{name.replace('/', '--')}"
     (repository / "refs").mkdir(parents=True)
@@ -68,6 +78,11 @@ def hub(tmp_path_factory, make_folder, chat_files):
     (resnet / "config.json").write_text(json.dumps({"architecture": "resnet18", "num_classes": 1000}))
     chat = make_folder(chat_files, max_position_embeddings=512)
     shutil.copytree(chat, snapshot(folder, "HuggingFaceTB/SmolLM2-135M-Instruct"), dirs_exist_ok=True)
+    pair = tmp_path_factory.mktemp("fp8")
+    fp8 = quantized_folders.write_pair(pair, small_models.recorded("llama")[:2], *quantized_folders.fp8())
+    for name, text in chat_files.items():
+        (fp8 / name).write_text(text)
+    shutil.copytree(fp8, snapshot(folder, "Qwen/Qwen3-0.6B-FP8"), dirs_exist_ok=True)
     return folder
 
 
@@ -77,6 +92,7 @@ def desk(tmp_path_factory, planish_binary, hub):
     folder = tmp_path_factory.mktemp("desk")
     write_networks(folder)
     write_tensor_files(folder)
+    write_adapter(folder / "adapter")
     write_tosa_test(folder)
     write_tosa_test(folder / "tests/conv2d_3x3")
     (folder / "photographs").mkdir()

@@ -114,7 +114,7 @@ Model compile(const ArrayFunction& function, const ArrayList& inputs, const Comp
       options.stateful) {
     throw UserError(
         "a function is compiled for the shapes of its inputs, with the arrays that it uses; leave out shape, "
-        "weights, context, quantize and stateful");
+        "weights, context, quantize, lora and stateful");
   }
   const auto compilation = std::make_shared<detail::Compilation>(Tracer().trace(function, inputs), options);
   std::ranges::move(loaded_files(), std::back_inserter(compilation->sources));

@@ -202,7 +202,8 @@ Model build(const Schedule& schedule, const std::vector<Tensor>& arguments, cons
   if (!options.shape.empty() || detail::has_weights(options) || detail::has_language_options(options) ||
       options.stateful)
     throw UserError(
-        "build: a kernel has the shapes of its placeholders; leave out shape, weights, context, quantize and stateful");
+        "build: a kernel has the shapes of its placeholders; leave out shape, weights, context, quantize, lora and "
+        "stateful");
   return Model(std::make_shared<detail::Compilation>(GraphMaker(schedule, options.target).make(arguments), options));
 }
 

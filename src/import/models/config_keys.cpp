@@ -11,8 +11,8 @@ namespace planish::importer::models {
 
 using Json = nlohmann::json;
 
-ConfigKeys::ConfigKeys(Json object, std::string model, std::string path)
-    : object_(std::move(object)), model_(std::move(model)), path_(std::move(path)) {}
+ConfigKeys::ConfigKeys(Json object, std::string model, std::string path, std::string file)
+    : object_(std::move(object)), model_(std::move(model)), path_(std::move(path)), file_(std::move(file)) {}
 
 const Json& ConfigKeys::value(const std::string& key) {
   static const Json kNull;
@@ -68,7 +68,7 @@ std::string ConfigKeys::text(const std::string& key, const std::string& otherwis
 ConfigKeys ConfigKeys::nested(const std::string& key) {
   const Json& given = value(key);
   if (!given.is_null() && !given.is_object()) refuse(key, "an object");
-  return {given.is_null() ? Json::object() : given, model_, path_ + key + "."};
+  return {given.is_null() ? Json::object() : given, model_, path_ + key + ".", file_};
 }
 
 void ConfigKeys::supply(const std::string& key, std::string_view value) {
@@ -94,7 +94,7 @@ void ConfigKeys::require(const std::string& key, const Json& only, std::string_v
 
 void ConfigKeys::refuse(const std::string& key, std::string_view expected) const {
   const std::string shown = has(key) ? io::excerpt(object_[key]) : "missing";
-  throw io::bad_file(io::Cause::unsupported, {model_}, "config.json: {}{} is {}; expected {}", path_, key, shown,
+  throw io::bad_file(io::Cause::unsupported, {model_}, "{}: {}{} is {}; expected {}", file_, path_, key, shown,
                      expected);
 }
 
@@ -103,7 +103,7 @@ void ConfigKeys::refuse_unread(std::string_view harmless) const {
   for (const auto& [key, given] : object_.items()) {
     if (!given.is_null() && !read_.contains(key) && !lists(harmless, key)) unknown.push_back(path_ + key);
   }
-  refuse_unknown_keys(unknown, model_ + ": config.json");
+  refuse_unknown_keys(unknown, model_ + ": " + file_);
 }
 
 std::string harmless_config_keys() {

@@ -12,8 +12,9 @@ namespace planish::importer::models {
 /// Unless a function says otherwise, a null counts as an absent key, and an absent key without a default is an error.
 class ConfigKeys {
  public:
-  /// `path` leads from the top of the file to `object`, and ends in a dot unless it is empty.
-  ConfigKeys(nlohmann::json object, std::string model, std::string path = {});
+  /// `path` leads from the top of the file to `object`, and ends in a dot unless it is empty. `file` is for
+  /// the other files of settings.
+  ConfigKeys(nlohmann::json object, std::string model, std::string path = {}, std::string file = "config.json");
 
   /// True for a null too. Asking does not count as reading.
   bool has(const std::string& key) const { return object_.contains(key); }
@@ -50,6 +51,7 @@ class ConfigKeys {
   nlohmann::json object_;
   std::string model_;
   std::string path_;
+  std::string file_;
   std::set<std::string> read_;
 };
 

@@ -198,11 +198,19 @@ std::vector<DecoderBlock> Decoder::blocks() {
   return all;
 }
 
+Value Decoder::embed() const {
+  const Value rows = ops::gather(ops::StoredWeights{embeddings_}, tokens_);
+  return terms("token_embd", {model_.vocabulary, model_.width}).adapted_rows(rows, tokens_, loader());
+}
+
 Value Decoder::logits(Value x) const {
   graph_.label = "output";
   const Value matrix = has("output") ? stored("output", {model_.vocabulary, model_.width}) : embeddings_;
-  x = ops::matmul(x, ops::StoredWeights{.matrix = matrix, .fears_outliers = true});
+  const MatrixTerms own = terms("output", {model_.vocabulary, model_.width});
+  const Value hidden = x;
+  x = ops::matmul(own.ordered(hidden, loader()), ops::StoredWeights{.matrix = matrix, .fears_outliers = true});
   if (const std::optional<io::LazyTensor> factor = scale("output", 1)) x = x * parameter(*factor);
+  x = own.adapted(x, hidden, loader());
   if (const std::optional<io::LazyTensor> biases = bias("output", {model_.vocabulary})) x = x + parameter(*biases);
   return model_.logit_cap > 0 ? layers::soft_cap(x, model_.logit_cap) : x;
 }

@@ -67,7 +67,7 @@ class Decoder : public Weights {
   Decoder(graph::Graph& graph, const TensorNames& names, Hyperparameters& model);
 
   /// The tokens' rows of token_embd.
-  Value embed() const { return ops::gather(ops::StoredWeights{embeddings_}, tokens_); }
+  Value embed() const;
   Value tokens() const { return tokens_; }
   Value positions() const { return rows_.positions; }
   std::vector<DecoderBlock> blocks();

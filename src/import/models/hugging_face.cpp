@@ -5,10 +5,11 @@
 
 #include "base/file.h"
 #include "base/text.h"
+#include "import/models/adapters/adapter.h"
 #include "import/models/hugging_face_config.h"
-#include "import/models/hugging_face_tensors.h"
 #include "import/models/importers.h"
 #include "import/models/names.h"
+#include "import/models/quantized/into_model.h"
 #include "io/tensors/formats.h"
 #include "io/tensors/json_fields.h"
 #include "io/tensors/json_text.h"
@@ -19,8 +20,15 @@ namespace {
 
 using Json = nlohmann::json;
 
-io::TensorFile open_weights(const Repository& repository, const std::string& name) {
-  for (const std::string file : {"model.safetensors", "pytorch_model.bin"}) {
+bool has_weights(const Repository& repository) {
+  return std::ranges::any_of(
+      kCheckpointFiles, [&](const std::string& file) { return repository(file) || repository(file + ".index.json"); });
+}
+
+}  // namespace
+
+std::optional<io::TensorFile> open_checkpoint(const Repository& repository, const std::vector<std::string>& files) {
+  for (const std::string& file : files) {
     if (const std::optional<std::string> path = repository(file)) return io::open_tensors(*path);
     const std::optional<std::string> index = repository(file + ".index.json");
     if (!index) continue;
@@ -31,11 +39,8 @@ io::TensorFile open_weights(const Repository& repository, const std::string& nam
     for (const std::string& shard : shards) repository(shard);
     return io::open_tensors(*index);
   }
-  throw io::bad_file(io::Cause::missing_file, {name},
-                     "found neither model.safetensors nor pytorch_model.bin, whole or in shards");
+  return std::nullopt;
 }
-
-}  // namespace
 
 Json parse_json(std::string_view text) { return Json::parse(text); }
 
@@ -59,30 +64,37 @@ std::int64_t whole_number(const Json& value) {
   throw UserError("{} in a JSON file does not fit 64 bits", io::excerpt(value));
 }
 
-ImportedModel import_hugging_face(const Repository& repository, const std::string& name) try {
-  if (repository("adapter_config.json")) {
-    throw io::bad_file(
-        io::Cause::unsupported, {name},
-        "adapter_config.json describes a LoRA or other PEFT adapter, which cannot be applied; merge it into the "
-        "weights with PEFT's merge_and_unload, or name a folder that has the base model alone");
-  }
+std::optional<ImportedModel> import_own_weights(const Repository& repository, const std::string& name) {
   const std::optional<std::string> config = repository("config.json");
-  if (!config)
-    throw io::bad_file(io::Cause::missing_file, {name},
-                       "found no config.json; if it holds GGUF files, name one of them");
-  const Json whole = read_json(config);
+  if (!config) return std::nullopt;
+  Json whole = read_json(config);
+  FolderQuantization quantization(whole, name);
   io::TensorFile model;
   model.name = name;
   model.container = "hugging-face";
   const ExpectedTensors expected = import_config(whole, model);
-  const io::TensorFile weights = open_weights(repository, name);
-  model.notes = weights.notes;
-  const TensorNames names = import_tensors(weights, expected, model);
+  const std::optional<FolderWeights> weights = quantization.open(repository);
+  if (!weights) return std::nullopt;
+  model.notes = weights->tensors.notes;
+  const TensorNames names = import_folder_weights(*weights, expected, model);
   const std::int64_t size = model.at("token_embd.weight").shape()[0];
   import_tokenizer(repository, whole, size, model.metadata);
-  return {model, names, expected.is_tied};
-} catch (const Json::exception& error) {
-  throw io::bad_file(io::Cause::malformed, {name}, "a JSON file is not as transformers writes it: {}", error.what());
+  return ImportedModel{model, names, expected.is_tied, repository};
+}
+
+ImportedModel import_hugging_face(const Repository& repository, const std::string& name) {
+  const bool has_adapter = repository("adapter_config.json").has_value();
+  const bool has_config = repository("config.json").has_value();
+  // The config.json beside an adapter may be a copy of its base's, so only weights tell that the base is here.
+  if (has_adapter && !(has_config && has_weights(repository))) return import_adapter_alone(repository, name);
+  std::optional<ImportedModel> model = import_own_weights(repository, name);
+  if (!model) {
+    throw io::bad_file(io::Cause::missing_file, {name}, "{}",
+                       has_config ? "found neither model.safetensors nor pytorch_model.bin, whole or in shards"
+                                  : "found no config.json; if it holds GGUF files, name one of them");
+  }
+  if (has_adapter) apply_adapter(repository, name, *model);
+  return *model;
 }
 
 }  // namespace planish::importer::models

@@ -27,13 +27,7 @@ std::pair<const Family*, const ModelType*> find_model_type(const Json& config) {
 ConfigReader::ConfigReader(ConfigKeys& top, ConfigKeys& text, const Family& family, const ModelType& type,
                            io::TensorFile& model)
     : keys(text), out(model, family.architecture), family_(family) {
-  for (ConfigKeys* holder : {&top, &text}) {
-    // The second key is MLX's.
-    for (const char* key : {"quantization_config", "quantization"}) {
-      if (!holder->value(key).is_null()) holder->refuse(key, "weights that are not quantised, or a GGUF file");
-    }
-    holder->require("is_causal", true, "attention in both directions");
-  }
+  for (ConfigKeys* holder : {&top, &text}) holder->require("is_causal", true, "attention in both directions");
   const std::string tie_key = "tie_word_embeddings";
   expected.is_tied =
       deciding_flag(top.has(tie_key) || type.defaults.is_tied ? top : text, tie_key, type.defaults.is_tied);

@@ -10,7 +10,7 @@ const Family& family_of(const io::TensorFile& file) {
   const io::Settings general(file.metadata, file.name, "general.");
   const Family& family = find_family(general.string("architecture"), file.name);
   if (general.string("type", "model") == "adapter")
-    general.refuse("type", "a whole model; merge the adapter into its base");
+    general.refuse("type", "a whole model; name the adapter's base as the model, and this file as the LoRA");
   return family;
 }
 

@@ -12,7 +12,9 @@ namespace planish::importer::models {
 struct ImportedModel {
   io::TensorFile file;
   TensorNames names = {};
-  bool is_tied = false;  ///< The output layer, if there is one, is probably a copy of the embeddings.
+  bool is_tied = false;      ///< The output layer, if there is one, is probably a copy of the embeddings.
+  Repository folder = {};    ///< The Hugging Face folder that has the weights, if one does.
+  std::string adapter = {};  ///< The name of the adapter that the file has the terms of, if it has any.
 };
 
 ImportedModel import_legacy(const io::TensorFile& old);
@@ -23,6 +25,12 @@ bool describes_known_model(const std::string& config);
 std::string known_model_types();
 
 // The parts of `import_hugging_face`.
+
+/// The model without the folder's adapter. Nothing if the folder lacks config.json or weights.
+std::optional<ImportedModel> import_own_weights(const Repository& repository, const std::string& name);
+inline const std::vector<std::string> kCheckpointFiles{"model.safetensors", "pytorch_model.bin"};
+/// Opens the first of `files` that the repository has, whole or in shards.
+std::optional<io::TensorFile> open_checkpoint(const Repository& repository, const std::vector<std::string>& files);
 
 /// Throws FormatError unless the file holds a JSON object. Without a path, the object is empty.
 nlohmann::json read_json(const std::optional<std::string>& path);

@@ -166,7 +166,8 @@ void TensorNames::refuse(const io::TensorFile& model, const std::string& gguf, C
 }
 
 bool TensorNames::is_transposed(const LazyTensor& tensor) const {
-  return format_ && format_->is_transposed && tensor.name().starts_with("blk.") && tensor.shape().size() == 2;
+  return format_ && format_->is_transposed && tensor.name().starts_with("blk.") && tensor.shape().size() == 2 &&
+         !is_quantized(tensor.dtype());
 }
 
 std::string stem_of(const std::string& gguf) {

@@ -2,13 +2,18 @@
 
 #include <cstring>
 #include <filesystem>
+#include <nlohmann/json.hpp>
 
 #include "base/input_log.h"
 #include "base/text.h"
+#include "import/models/adapters/adapter.h"
 #include "import/models/cast_once.h"
 #include "import/models/decoder.h"
 #include "import/models/expert_stacks.h"
+#include "import/models/quantized/into_model.h"
 #include "import/models/rows.h"
+#include "import/models/terms/matrix_terms.h"
+#include "import/models/terms/merging.h"
 #include "io/tensors/containers.h"
 #include "ir/graph/named_weights.h"
 #include "text/vocabulary.h"
@@ -38,13 +43,26 @@ ImportedModel import_file(const ModelSource& source, const io::ReadOptions& opti
                      file.container);
 }
 
+/// The same numbers without what GGUF cannot say, bar the types that `io::convert_for` widens.
+io::TensorFile in_gguf_terms(const io::TensorFile& model) { return with_gguf_blocks(with_merged_terms(model)); }
+
 }  // namespace
 
-LanguageSource::LanguageSource(const ModelSource& source, const io::ReadOptions& options) {
+LanguageSource::LanguageSource(const ModelSource& source, const std::string& adapter,
+                               const io::ReadOptions& options) try {
   const InputLog inputs(InputLog::Purpose::identity);
   model_ = source.file.empty() ? import_hugging_face(source.repository, source.name) : import_file(source, options);
+  if (!adapter.empty()) apply_adapter(adapter, model_);
   if (source.file.empty()) inputs.require_one_version();
   identity_ = inputs.identity();
+} catch (const nlohmann::json::exception& error) {
+  throw io::bad_file(io::Cause::malformed, {source.name}, "a JSON file is not as transformers writes it: {}",
+                     error.what());
+}
+
+std::string LanguageSource::own_name(const io::LazyTensor& tensor) const {
+  const std::string& name = tensor.name();
+  return is_adapter_term(name) || name.ends_with(kInputOrder) ? name : model_.names.own(name);
 }
 
 void LanguageSource::after_each_read(const std::function<void(std::size_t)>& notify) {
@@ -66,6 +84,12 @@ io::TensorFile LanguageSource::replace(const io::TensorFile& weights) {
   model_.file = own.without_tensors();
   for (const io::LazyTensor& tensor : own.tensors()) {
     const io::LazyTensor* given = weights.find(tensor.name());
+    // Floats in the place of a quantised matrix are the whole matrix, with its columns in their own order.
+    if (const std::string matrix = matrix_of(tensor.name()) + ".weight";
+        !given && lists("*.input_order *.scale", tensor.name()) && weights.find(matrix) && own.find(matrix) &&
+        is_float(weights.at(matrix).dtype()) &&
+        (tensor.name().ends_with(kInputOrder) || own.at(matrix).dtype() == ElementType::nvfp4))
+      continue;
     if (!given) {
       model_.file.add(tensor);
     } else if (given->shape() == tensor.shape() && (is_float(given->dtype()) || is_quantized(given->dtype()))) {
@@ -87,10 +111,18 @@ void LanguageSource::quantize(std::string_view mix, std::int64_t context) {
   const io::TensorFile distinct = distinct_tensors();
   // Building the graph now reports a faulty tensor with the type that its file has.
   build_decoder(model_.names, Hyperparameters(distinct, context));
-  const io::TensorFile converted = quantized(distinct, mix);
+  io::TensorFile base = distinct.without_tensors();
+  for (const io::LazyTensor& tensor : distinct.tensors()) {
+    if (!is_adapter_term(tensor.name())) base.add(tensor);
+  }
+  base = in_gguf_terms(base);
+  const io::TensorFile converted = quantized(base, mix);
   model_.file = converted.without_tensors();
-  for (const io::LazyTensor& tensor : distinct.tensors())
+  for (const io::LazyTensor& tensor : base.tensors())
     model_.file.add(cast_once(tensor, converted.at(tensor.name()).dtype(), distinct.name));
+  for (const io::LazyTensor& tensor : distinct.tensors()) {
+    if (is_adapter_term(tensor.name())) model_.file.add(tensor);
+  }
   model_.is_tied = false;  // An output layer that is still there differs from the embeddings.
 }
 
@@ -141,7 +173,7 @@ io::TensorFile LanguageSource::for_gguf() const {
     set_key(model.metadata, "general.name", {short_name(model.name, model.container == "hugging-face")});
   if (const std::vector<std::string>& ignored = settings.unfollowed_keys; !ignored.empty())
     model.notes.push_back(fmt::format("llama.cpp does not follow {}, so run this file with Planish", join(ignored)));
-  return model;
+  return in_gguf_terms(model);
 }
 
 std::string LanguageSource::attachment(std::int64_t context) const {

@@ -10,12 +10,13 @@ namespace planish::importer::models {
 /// A language model with GGUF's keys and names, wherever it came from. Opening one reads no weights.
 class LanguageSource {
  public:
-  /// Throws Error unless `source` is a language model.
-  explicit LanguageSource(const ModelSource& source, const io::ReadOptions& options = {});
+  /// Throws Error unless `source` is a language model, and `adapter` is empty or names an adapter for it.
+  explicit LanguageSource(const ModelSource& source, const std::string& adapter = {},
+                          const io::ReadOptions& options = {});
 
   const io::TensorFile& file() const { return model_.file; }
   /// What the checkpoint calls one of the file's tensors.
-  std::string own_name(const io::LazyTensor& tensor) const { return model_.names.own(tensor.name()); }
+  std::string own_name(const io::LazyTensor& tensor) const;
   /// From now on, calls `notify` with a tensor's place in the file each time that all of it has been read.
   void after_each_read(const std::function<void(std::size_t)>& notify);
   /// Changes whenever one of the model's files does, or an argument. Empty for a pipe, and once tensors are replaced.
@@ -26,7 +27,8 @@ class LanguageSource {
   /// Puts the tensors of `weights` in place of the model's of the same names, and returns those that have other names.
   io::TensorFile replace(const io::TensorFile& weights);
   /// Makes this the model that `convert` would write for `mix`, which comes from `parse_quantization`. Each tensor is
-  /// quantised when it is first read, and is then kept in memory. Throws Error for a model that cannot be run.
+  /// quantised when it is first read, and is then kept in memory. An adapter stays apart, in f32. Throws Error for a
+  /// model that cannot be run.
   void quantize(std::string_view mix, std::int64_t context);
   /// The keys that decide what the model computes, and its tensors' names, types and shapes.
   std::string structure() const;
@@ -35,7 +37,8 @@ class LanguageSource {
   graph::GraphPtr graph(std::int64_t context) const;
   /// What a library needs for text: a GGUF file with no tensors.
   std::string attachment(std::int64_t context) const;
-  /// The model as a GGUF file should hold it. Its notes say where llama.cpp would run it differently.
+  /// The model as a GGUF file should hold it, with any adapter merged. Its notes say where llama.cpp would run it
+  /// differently.
   io::TensorFile for_gguf() const;
 
  private:

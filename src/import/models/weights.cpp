@@ -18,7 +18,7 @@ LinearWeights LinearWeights::rows(const Extents& order) const {
   const auto moved = [&](const std::optional<LazyTensor>& vector) {
     return vector ? std::optional(with_rows(*vector, order)) : std::nullopt;
   };
-  return {with_rows(weight, order), moved(bias), moved(scales)};
+  return {with_rows(weight, order), moved(bias), moved(scales), terms.rows(order)};
 }
 
 LinearWeights LinearWeights::part(const std::string& stem, const Extents& order) const {
@@ -26,7 +26,7 @@ LinearWeights LinearWeights::part(const std::string& stem, const Extents& order)
   const auto renamed = [&](const std::optional<LazyTensor>& vector) {
     return vector ? std::optional(with_stem(*vector, stem)) : std::nullopt;
   };
-  return {with_stem(moved.weight, stem), renamed(moved.bias), renamed(moved.scales)};
+  return {with_stem(moved.weight, stem), renamed(moved.bias), renamed(moved.scales), moved.terms};
 }
 
 Weights::Weights(graph::Graph& graph, const TensorNames& names, Hyperparameters& model)
@@ -43,6 +43,8 @@ Weights::Weights(Weights parent, std::int64_t index) : Weights(std::move(parent)
 
 void Weights::pass_over(const std::string& name) const {
   for (const char* kind : {".weight", ".bias", ".scale", ".input_scale"}) record_->used.insert(prefix_ + name + kind);
+  for (const std::string_view kind : {kInputOrder, kLoraA, kLoraB, kDoraScale})
+    record_->used.insert(prefix_ + name + std::string(kind));
 }
 
 const LazyTensor& Weights::find(const std::string& name, const Extents& shape) const {
@@ -86,17 +88,26 @@ std::optional<LazyTensor> Weights::scale(const std::string& name, std::int64_t c
   return io::cast(find(name + ".scale", {count}), ElementType::f32, model_.file.name);
 }
 
+MatrixTerms Weights::terms(const std::string& name, const Extents& shape) const {
+  MatrixTerms found = MatrixTerms::find(model_.file, prefix_ + name, shape);
+  for (const std::string& term : found.names()) record_->used.insert(term);
+  return found;
+}
+
 LinearWeights Weights::linear(const std::string& name, std::int64_t outputs, std::int64_t inputs) const {
   LinearWeights layer{find(name + ".weight", {outputs, inputs}), bias(name, {outputs})};
   if (const std::optional<LazyTensor> factor = scale(name, 1))
     layer.scales = with_rows(*factor, Extents(outputs, 0)).renamed(prefix_ + name + ".row_scales");
+  layer.terms = terms(name, {outputs, inputs});
   return layer;
 }
 
 Value Weights::apply(const LinearWeights& layer, Value x) const {
-  x = ops::matmul(x, ops::StoredWeights{parameter(layer.weight)});
-  if (layer.scales) x = x * parameter(*layer.scales);
-  return layer.bias ? x + parameter(*layer.bias) : x;
+  const Value inputs = layer.terms.ordered(x, loader());
+  Value y = ops::matmul(inputs, ops::StoredWeights{parameter(layer.weight)});
+  if (layer.scales) y = y * parameter(*layer.scales);
+  y = layer.terms.adapted(y, x, loader());
+  return layer.bias ? y + parameter(*layer.bias) : y;
 }
 
 std::vector<Value> Weights::apply_each(const std::vector<LinearWeights>& parts, Value x) const {
@@ -110,12 +121,16 @@ std::vector<Value> Weights::apply_each(const std::vector<LinearWeights>& parts, 
   std::vector<Value> results;
   while (results.size() < parts.size()) {
     const LinearWeights& first = parts[results.size()];
+    if (!first.terms.empty()) {
+      results.push_back(apply(first, x));
+      continue;
+    }
     std::vector<LazyTensor> weights;
     std::vector<LazyTensor> biases;
     std::vector<LazyTensor> scales;
     for (const LinearWeights& part : std::span(parts).subspan(results.size())) {
       if (part.weight.dtype() != first.weight.dtype() || part.bias.has_value() != first.bias.has_value() ||
-          part.scales.has_value() != first.scales.has_value())
+          part.scales.has_value() != first.scales.has_value() || !part.terms.empty())
         break;
       weights.push_back(part.weight);
       if (part.bias) biases.push_back(*part.bias);
@@ -185,10 +200,11 @@ layers::UnaryLayer Weights::expert_projection(const layers::ExpertRouting& routi
   return [this, routing, layer](Value x) {
     const Value biases = layer.bias ? parameter(*layer.bias) : Value();
     const Value matrices = parameter(layer.weight);
-    if (!layer.scales) return layers::expert_projection(routing, matrices, biases)(x);
-    x = layers::expert_projection(routing, matrices)(x);
-    x = x * ops::with_axis(ops::gather(parameter(*layer.scales), routing.experts), 2);
-    return biases ? x + ops::gather(biases, routing.experts) : x;
+    if (!layer.scales && layer.terms.empty()) return layers::expert_projection(routing, matrices, biases)(x);
+    Value y = layers::expert_projection(routing, matrices)(layer.terms.ordered(x, loader(), routing.experts));
+    if (layer.scales) y = y * ops::with_axis(ops::gather(parameter(*layer.scales), routing.experts), 2);
+    y = layer.terms.adapted(y, x, loader(), routing.experts);
+    return biases ? y + ops::gather(biases, routing.experts) : y;
   };
 }
 
@@ -197,12 +213,14 @@ ExpertLayers Weights::expert_layers(const layers::ExpertRouting& routing) const 
   const std::int64_t length = model_.expert_hidden;
   const auto stack = [&](const std::string& name, std::int64_t outputs, std::int64_t inputs) {
     return LinearWeights{find(name + ".weight", {count, outputs, inputs}), bias(name, {count, outputs}),
-                         scale(name, count)};
+                         scale(name, count), terms(name, {count, outputs, inputs})};
   };
   const auto gate_or_up = [&](const std::string& name, std::int64_t first_row) {
     if (!has("ffn_gate_up_exps")) return stack(name, length, model_.width);
     LinearWeights layer = stack("ffn_gate_up_exps", 2 * length, model_.width);
     layer.weight = with_stem(with_expert_rows(layer.weight, row_range(first_row, length)), name);
+    if (!layer.terms.empty())
+      names_.refuse(model_.file, layer.terms.names()[0], io::Cause::unknown_tensor, "the model has no use for it");
     if (layer.bias) layer.bias = with_stem(with_expert_rows(*layer.bias, row_range(first_row, length)), name);
     return layer;
   };

@@ -5,6 +5,7 @@
 
 #include "import/models/hyperparameters.h"
 #include "import/models/names.h"
+#include "import/models/terms/matrix_terms.h"
 #include "ir/layers/experts.h"
 
 namespace planish::importer::models {
@@ -15,6 +16,7 @@ struct LinearWeights {
   std::optional<io::LazyTensor> bias;
   /// f32[outputs], if the file scales the products before the bias is added, as it does for NVFP4.
   std::optional<io::LazyTensor> scales = {};
+  MatrixTerms terms = {};
 
   std::int64_t outputs() const { return weight.shape()[0]; }
   LinearWeights rows(const Extents& order) const;
@@ -92,6 +94,11 @@ class Weights {
   std::optional<io::LazyTensor> bias(const std::string& name, const Extents& shape) const;
   /// In f32: the factor of a matrix's products, or of each expert's, if the file has one.
   std::optional<io::LazyTensor> scale(const std::string& name, std::int64_t count) const;
+  /// The order of columns and the adapter of a matrix of this shape, if it has any.
+  MatrixTerms terms(const std::string& name, const Extents& shape) const;
+  MatrixTerms::Loader loader() const {
+    return [this](const io::LazyTensor& tensor) { return parameter(tensor); };
+  }
 
   graph::Graph& graph_;
   Hyperparameters& model_;

@@ -142,7 +142,7 @@ def test_mosaic_s_own_checkpoints_keep_their_alibi(convert):
         ("mpt", {"attn_config/attn_temperature": 2}, "unknown key attn_config.attn_temperature"),
         ("mpt", MOSAIC | {"logit_scale": 0.5}, "logit_scale is 0.5"),
         ("llama", {"is_causal": False}, "is_causal is false"),
-        ("llama", {"quantization": {"bits": 4}}, "quantization is"),
+        ("llama", {"quantization": {"bits": 4}}, "quantization.quant_method is missing"),
         ("llama", {"hidden_size": 64.5}, "hidden_size is 64.5"),
         ("llama", {"tie_word_embeddings": "no"}, "tie_word_embeddings.*true or false"),
         ("llama-linear", {"mlp_bias": False}, r"mlp\.\w+.bias.*no use.*mlp_bias false"),
@@ -173,7 +173,7 @@ def test_either_of_two_tied_tensors_stands_for_both(convert):
     assert len(convert("qwen3", {}, with_head_alone)) == len(expected)
 
 
-def test_an_adapter_beside_the_weights_is_refused(planish, chat_files, make_folder):
+def test_an_adapter_without_its_tensors_is_refused(planish, chat_files, make_folder):
     folder = make_folder(chat_files | {"adapter_config.json": '{"peft_type": "LORA"}'})
     for command in (["generate", folder, "-p", "a"], ["compile", folder, "-o", "a.so"], ["convert", folder, "a.gguf"]):
-        assert re.search("adapter_config.json.*LoRA", planish.error(*command))
+        assert re.search("adapter_model.safetensors", planish.error(*command))
