@@ -16,6 +16,12 @@ constexpr std::int64_t kReplyTokensBetweenCheckpoints = 1024;
 
 bool has_checkpoints(const planish_api& api) { return api.size > offsetof(planish_api, find_prefix); }
 
+bool overwrites_past(const planish_api& api) {
+  return has_checkpoints(api) &&
+         std::ranges::any_of(std::span(api.info->states, api.info->num_states),
+                             [](const planish_state_info* state) { return state->pool != PLANISH_PAGES; });
+}
+
 }  // namespace
 
 Context::Context(const run::Library& library, int threads, std::int64_t length, RopeScaling scaling)
@@ -43,8 +49,18 @@ std::int64_t Context::prefix_within(std::int64_t count) const {
 /// A later prompt tends to part from this one within it or at its end, and seldom within the reply.
 void Context::checkpoint_before(std::int64_t rows) {
   const bool borders_prompt = std::max(std::exchange(last_rows_, rows), rows) > 1;
-  if (has_checkpoints(library_.api()) && (borders_prompt || std::ssize(held_) % kReplyTokensBetweenCheckpoints == 0))
+  const bool follows_fork = fork_ > 0 && std::ssize(held_) > fork_;
+  if (has_checkpoints(library_.api()) &&
+      ((borders_prompt && !follows_fork) || std::ssize(held_) % kReplyTokensBetweenCheckpoints == 0))
     library_.check(library_.api().checkpoint_state(session_.handle(), kCheckpoints));
+}
+
+std::int64_t Context::end_of_run(std::int64_t length) const {
+  const std::int64_t start = std::ssize(held_);
+  const bool stops_at_fork = fork_ > start && overwrites_past(library_.api());
+  const std::int64_t end = std::min(start + kTokensInRun, stops_at_fork ? fork_ : length);
+  // A run takes its frequencies from where it ends, so the first must reach far enough.
+  return std::min(length, std::max(end, shortest_alike(length)));
 }
 
 void Context::cancel() noexcept {
@@ -85,9 +101,7 @@ bool Context::evaluate(std::span<const text::Token> tokens, std::int64_t first_w
   }
   while (held_.size() < tokens.size()) {
     const std::int64_t start = std::ssize(held_);
-    // A run takes its frequencies from where it ends, so the first must reach far enough.
-    const auto part =
-        tokens.subspan(start, std::min(std::ssize(tokens) - start, std::max(kTokensInRun, shortest - start)));
+    const auto part = tokens.subspan(start, end_of_run(std::ssize(tokens)) - start);
     const std::int64_t skipped = std::clamp<std::int64_t>(first_wanted - start, 0, std::ssize(part));
     Extents wanted(part.size() - skipped);
     std::iota(wanted.begin(), wanted.end(), skipped);

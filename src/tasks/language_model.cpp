@@ -17,10 +17,10 @@ using text::Tokens;
 /// The use of the context by one call.
 class Turn {
  public:
-  explicit Turn(LanguageState& state) : state_(state) {
+  explicit Turn(LanguageState& state, std::int64_t fork = 0) : state_(state) {
     if (state.is_busy.exchange(true))
       throw UserError("the language model is busy with another call; open a second one");
-    state.context().resume();
+    state.context().resume(fork);
   }
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
@@ -34,9 +34,10 @@ class Turn {
   LanguageState& state_;
 };
 
-/// Continues `tokens`. `channels` says what each new token adds to the reply's text or to its reasoning.
+/// Continues `tokens`. `channels` says what each new token adds to the reply's text or to its reasoning. `fork`
+/// is as for `Context::resume`.
 Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions& options, const TextCallback& on_text,
-                      text::ChannelReader channels) {
+                      text::ChannelReader channels, std::int64_t fork = 0) {
   const text::Tokenizer& tokenizer = state.tokenizer();
   const text::GenerationSettings settings =
       options.ignore_model_settings ? text::GenerationSettings() : state.generation_settings();
@@ -47,15 +48,14 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
   text::ReplyStream thoughts;
   if (tokens.empty() && tokenizer.vocabulary().begin == text::kNoToken) throw UserError("the prompt is empty");
   if (tokens.empty()) tokens = {tokenizer.vocabulary().begin};
-  const Turn turn(state);
+  const Turn turn(state, fork);
   tasks::Context& context = state.context();
   std::int64_t max_tokens = sampler.options().max_tokens;
   // A max_length that the prompt has passed already would leave no reply at all.
   if (options.max_tokens == kModelDefault && max_tokens < 0 && settings.max_length > std::ssize(tokens) &&
       settings.max_length < context.length())
     max_tokens = settings.max_length - std::ssize(tokens);
-  Reply reply{.prompt_tokens = std::ssize(tokens),
-              .reused_tokens = std::min(context.shared_start(tokens), std::ssize(tokens) - 1)};
+  Reply reply{.prompt_tokens = std::ssize(tokens), .reused_tokens = context.shared_start(tokens)};
   const auto emit = [&](const std::string& piece) {
     reply.text += piece;
     return piece.empty() || !on_text || on_text(piece);
@@ -91,7 +91,10 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
 Reply answer_chat(LanguageState& state, const text::Messages& messages, const GenerateOptions& options,
                   const TextCallback& on_text) {
   const Tokens prompt = text::encode_chat(state.tokenizer(), messages);
-  return continue_tokens(state, prompt, options, on_text, text::ChannelReader::after_chat(state.tokenizer(), prompt));
+  // Many templates write a past reply without its reasoning, and so without the last few tokens that prompted it.
+  constexpr std::int64_t kTokensThatOpenReply = 8;
+  return continue_tokens(state, prompt, options, on_text, text::ChannelReader::after_chat(state.tokenizer(), prompt),
+                         std::max<std::int64_t>(std::ssize(prompt) - kTokensThatOpenReply, 0));
 }
 
 double surprise_at(std::span<const float> logits, Token token) {
