@@ -168,10 +168,32 @@ class GenericLoops : KernelWriter {
     }
   }
 
+  /// Loads the positions and conditions that a whole row shares. LLVM cannot move those loads, and what follows from
+  /// them, out of a loop that stores.
+  std::map<graph::Value, loop::PrimExpr> read_row_integers(const Traversal& traversal, const Shape& row) {
+    const Shape shared = joined(traversal.row_axes, Shape(traversal.column_axes.size(), 1));
+    const auto is_shared = [&](graph::Value value) {
+      return std::ranges::equal(value.shape(), shared,
+                                [](const Dim& own, const Dim& axis) { return own == 1 || own == axis; });
+    };
+    std::map<graph::Value, loop::PrimExpr> known;
+    if (kernel_.anchor() || product(traversal.column_axes) == 1) return known;
+    for (const graph::Node* node : kernel_.group().nodes) {
+      for (const graph::Value input : node->inputs) {
+        const bool is_integral = input.dtype() == ElementType::i64 || input.dtype() == ElementType::boolean;
+        if (is_integral && !kernel_.computes(input) && !known.contains(input) && is_shared(input))
+          known.emplace(input, Evaluator(kernel_).read(input, traversal.index(row, 0)));
+      }
+    }
+    return known;
+  }
+
   void write_row(const Traversal& traversal, const Shape& row, const Dim& first_column, const Dim& length) {
+    const std::map<graph::Value, loop::PrimExpr> of_row = read_row_integers(traversal, row);
     const auto write = [&](const Dim& first, const Lanes& lanes) {
       if (lanes.width > 1) prefetch_next_row(traversal.index(row, first_column + first));
       Evaluator evaluator(kernel_, lanes);
+      for (const auto& [value, element] : of_row) evaluator.assume(value, traversal.index(row, 0), element);
       target_.store(evaluator, traversal.index(row, first_column + first + lanes.lane()));
     };
     if (traversal.is_unrolled) {
