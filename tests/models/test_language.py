@@ -14,11 +14,12 @@ from support.small_tokenizers import AWKWARD, byte_level, random_texts
 pytestmark = pytest.mark.models
 
 NAMES = [SMOLLM, "hf:openai-community/gpt2"]
+GRANITE = "hf:ibm-granite/granite-3.1-1b-a400m-instruct"
 PROSE = Path("/usr/share/common-licenses/GPL-3")
 WINDOW = 512
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [*NAMES, GRANITE])
 def test_tokens_and_greedy_text_are_those_of_transformers(name):
     import torch
     from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
@@ -100,8 +101,10 @@ def test_rounding_moves_perplexity_by_under_half_a_percent(name, window, mix):
     assert ours == pytest.approx(exact, rel=0.005)
 
 
-# llama.cpp refuses GPT-J and a Falcon with biases, and `convert` says which keys of the others it does not follow.
-NOT_IN_LLAMA_CPP = ("gptj", "mistral", "qwen2", "qwen2-mscale", "falcon-11")
+# llama.cpp refuses GPT-J, a Falcon or an LFM2 with biases, and a delta net whose keys and values differ in length.
+# `convert` says which keys of the others it does not follow.
+NOT_IN_LLAMA_CPP = ("gptj", "mistral", "qwen2", "qwen2-mscale", "falcon-11", "lfm2-biases", "qwen3_5_text-uneven")
+NOT_IN_LLAMA_CPP += ("qwen3_moe-shares", "smollm3-windows", "gpt_oss-clamped")
 
 
 @pytest.mark.parametrize("name", [name for name in small.VARIANTS if name not in NOT_IN_LLAMA_CPP])

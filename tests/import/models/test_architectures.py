@@ -21,7 +21,7 @@ def test_folders_and_their_conversions(planish, tmp_path, name):
     config, weights, expected = small.recorded(name)
     assert_recorded(logits_of(small.write_folder(tmp_path / "model", config, weights)), expected)
     planish("convert", "model", "model.gguf")
-    assert_recorded(logits_of(tmp_path / "model.gguf"), expected)
+    assert_recorded(logits_of(tmp_path / "model.gguf", opt_level=0), expected)
 
 
 @pytest.mark.models
@@ -129,7 +129,13 @@ def test_a_legacy_tensor_is_reported_under_its_own_name(planish, tmp_path, name)
             assert re.search(f"'{tensor}'.*{problem}", planish.error("compile", "old.bin", "-o", "model.so"))
 
 
-@pytest.mark.parametrize("name", ["qwen2", "gemma3-pictures", "phi3", "gpt2", "gptj", "bloom", "mpt", "falcon-40"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("qwen2", "gemma3-pictures", "phi3", "gpt2", "gptj", "bloom", "mpt", "falcon-40", "mixtral", "granitemoe"),
+        *("gpt_oss", "gemma4_text-experts", "lfm2_moe", "qwen3_5_text-uneven"),
+    ],
+)
 def test_a_missing_tensor_of_a_folder_is_reported_under_its_own_name(planish, tmp_path, name):
     config, weights, _ = small.recorded(name)
     for tensor in [each for each in weights if not re.search(r"\.0\.|vision|multi_modal", each)]:

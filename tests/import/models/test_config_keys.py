@@ -35,6 +35,16 @@ PUBLISHED = {
     "bloom": {"attention_softmax_in_fp32": True, "bias_dropout_fusion": True, "masked_softmax_fusion": True}
     | {"offset_alibi": 100, "skip_bias_add": True, "skip_bias_add_qkv": False, "unk_token_id": 0, "seq_length": 2048},
     "mpt": MOSAIC | {"init_config": {"name": "kaiming_normal_"}, "verbose": 0, "tokenizer_name": "a/b"},
+    "smollm3": {"max_window_layers": 28, "pretraining_tp": 2, "torch_dtype": "bfloat16"},
+    "gpt_oss": {"experts_per_token": 4, "initial_context_length": 4096},
+    "gemma4-shared": {"vision_soft_tokens_per_image": 280, "audio_config": {"hidden_size": 8}}
+    | {"text_config/expert_intermediate_size": None, "text_config/use_bidirectional_attention": "vision"},
+    "lfm2": {"block_dim": 64, "block_mlp_init_scale": 1.0, "block_norm_eps": 1e-5, "block_out_init_scale": 1.0}
+    | {"block_use_swiglu": True, "block_use_xavier_init": True, "conv_dim": 64, "conv_dim_out": 64, "num_heads": 4}
+    | {"conv_use_xavier_init": True, "use_pos_enc": True, "theta": 1e6, "tie_embedding": True},
+    "qwen3_5_moe_text": {"attn_output_gate": True, "output_gate_type": "swish", "mlp_only_layers": []}
+    | {"mtp_num_hidden_layers": 1, "mtp_use_dedicated_embeddings": False, "mamba_ssm_dtype": "float32"}
+    | {"full_attention_interval": 4},
 }
 
 
@@ -121,6 +131,19 @@ def test_a_key_that_the_family_ignores_is_ignored(convert, name, changes):
             {"rope_parameters": ABSENT, "rotary_pct": 0.5, "rotary_emb_base": 300},
             {"rope_parameters": {"partial_rotary_factor": 0.5, "rope_theta": 300.0}},
         ),
+        ("qwen3_moe", {"num_local_experts": ABSENT, "num_experts": 7}, {}),
+        (
+            "gemma4_text-experts",
+            {"per_layer_config": ABSENT, "global_head_dim": 24, "num_global_key_value_heads": 1},
+            {},
+        ),
+        ("lfm2", {"layer_types": ABSENT, "full_attn_idxs": [1], "intermediate_size": 7, "block_ff_dim": 96}, {}),
+        ("qwen3_next", {"layer_types": ABSENT, "full_attention_interval": 2}, {}),
+        (
+            "olmo3",
+            {"rope_parameters": ABSENT, "rope_theta": 500000, "rope_scaling": {"rope_type": "yarn", **YARN}},
+            {"rope_parameters/full_attention/factor": 4.0},
+        ),
         ("bloom", {"hidden_size": ABSENT, "n_embed": 64, "n_head": ABSENT, "num_attention_heads": 4}, {}),
     ],
 )
@@ -149,6 +172,15 @@ def test_mosaic_s_own_checkpoints_keep_their_alibi(convert):
         ("llama-3", {"tie_word_embeddings": ABSENT}, "lm_head.weight.*missing.*tie_word_embeddings false by default"),
         ("mistral", {"num_key_value_heads": ABSENT}, "num_key_value_heads is missing"),
         ("gemma2", {"layer_types": ["chunked_attention"] * 2}, "layer_types"),
+        ("mixtral", {"num_experts_per_tok": 6}, "num_experts_per_tok is 6.*num_local_experts, which is 5"),
+        ("qwen3_moe", {"mlp_only_layers": [0]}, "mlp_only_layers"),
+        ("granitemoehybrid", {"layer_types": ["mamba", "attention"]}, "layer_types.*Mamba"),
+        ("olmo3", small.rope("yarn", **YARN), "rope_parameters.full_attention is missing"),
+        ("gemma4-shared", {"text_config/use_bidirectional_attention": "all"}, "use_bidirectional_attention"),
+        ("gemma4-shared", {"text_config/num_kv_shared_layers": 3}, "num_kv_shared_layers is 3"),
+        ("gemma4_text-experts", {"attention_k_eq_v": False}, "layers.1.self_attn.v_proj.*missing"),
+        ("gemma4_text-experts", {"per_layer_config/1/sliding_window": 3}, "per_layer_config.1.sliding_window"),
+        ("qwen3_5_moe_text", {"output_gate_type": "sigmoid"}, "output_gate_type"),
         ("gpt2", {"n_inner": 32}, r"c_fc.weight.*\[64,32\].*\[64,256\]"),
         ("falcon-40", {"num_ln_in_parallel_attn": 1}, "ln_attn.*no use.*num_ln_in_parallel_attn 1"),
     ],

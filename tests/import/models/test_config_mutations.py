@@ -20,7 +20,7 @@ from support.small_models import ABSENT
 pytestmark = pytest.mark.transformers
 
 SEEDS = (
-    [int(os.environ["PLANISH_SEED"])] if "PLANISH_SEED" in os.environ else range(int(os.getenv("PLANISH_SEEDS", "120")))
+    [int(os.environ["PLANISH_SEED"])] if "PLANISH_SEED" in os.environ else range(int(os.getenv("PLANISH_SEEDS", "200")))
 )
 YARN = {"factor": 4.0, "original_max_position_embeddings": 16}
 # Keys and values that transformers 5 does not write for the small models: older spellings, and other settings.
@@ -47,7 +47,13 @@ OTHER_VALUES = {
     "quantization_config": [{"quant_method": "gptq", "bits": 4}],
     "per_layer_config": [{"1": {"rms_norm_eps": 0.5}}],
     "auto_map": [{"AutoModelForCausalLM": "modeling.Model"}],
-    "model_type": ["llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3"],
+    "model_type": ["llama", "mistral", "qwen2", "qwen3", "gemma2", "gemma3_text", "phi3", "granite", "olmo2"],
+    "full_attn_idxs": [[1], []],
+    "full_attention_interval": [1, 2],
+    "global_head_dim": [24],
+    "block_ff_dim": [96],
+    "tie_embedding": [False],
+    "no_rope_layer_interval": [1, 2],
 }
 OTHER_VALUES |= {key: [300.0] for key in ("rope_theta", "rotary_emb_base", "rope_local_base_freq")}
 OTHER_VALUES |= {key: [0.1] for key in ("rms_norm_eps", "layer_norm_eps", "layer_norm_epsilon", "softmax_scale")}
@@ -73,7 +79,7 @@ DULL = (
     "token_index",
 )
 # Objects whose own keys say nothing about text.
-OPAQUE = ("vision_config", "id2label", "label2id")
+OPAQUE = ("vision_config", "audio_config", "id2label", "label2id")
 
 recorded = functools.cache(small.recorded)
 
@@ -129,19 +135,17 @@ def mutation(seed):
             return name, path, value
 
 
-def ask_transformers(folder):
+def ask_transformers(folder, original):
     """The logits, or None if transformers cannot run the folder, or would run it with weights of its own making."""
-    from transformers import AutoModelForCausalLM
-
     try:
-        model, report = AutoModelForCausalLM.from_pretrained(
-            folder, attn_implementation="eager", dtype="float32", output_loading_info=True
+        model, report = small.class_for(original).from_pretrained(
+            folder, **small.PLAIN_CODE, dtype="float32", output_loading_info=True
         )
         logits = small.logits_in_transformers(model)
     except Exception:  # Its errors have every type.
         return None
     # A missing bias becomes zeros.
-    assert all(name.endswith("bias") or "vision" in name for name in report["missing_keys"]), report
+    assert all(name.endswith("bias") or "vision" in name or "visual" in name for name in report["missing_keys"]), report
     return logits
 
 
@@ -159,7 +163,7 @@ def try_mutation(binary, folder, seed, logits_by_model):
         if not path.endswith("type"):
             assert path.split("/")[-1] in result.stderr.replace(str(folder), ""), result.stderr
         return "refused"
-    expected = ask_transformers(folder)
+    expected = ask_transformers(folder, config)
     if expected is None:
         return "not run by transformers"
     # Most mutations leave the model as it was, and compiling it again would take most of the time.
