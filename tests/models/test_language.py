@@ -24,7 +24,8 @@ def test_tokens_and_greedy_text_are_those_of_transformers(name):
     import torch
     from transformers import AutoModelForCausalLM, PreTrainedTokenizerFast
 
-    model = package.load_language_model(name)
+    # Any rounding changes a router's choice now and then, where two experts nearly tie.
+    model = package.load_language_model(name, exact=name == GRANITE)
     # AutoTokenizer would put GPT-2's rules for digits in place of those in SmolLM2's tokenizer.json.
     tokenizer = PreTrainedTokenizerFast.from_pretrained(name.removeprefix("hf:"))
     for text in [*AWKWARD, *random_texts(2, 500), PROSE.read_text(), "a<|endoftext|> b"]:
