@@ -66,7 +66,7 @@ def assert_same_values(planish, rtol=0.0, atol=0.0):
 
 def assert_same_logits(path, expected, limit=1e-4, **options):
     ours = small.logits_of(path, **options)
-    assert np.abs(ours - expected).max() < limit * np.abs(expected).max()
+    np.testing.assert_allclose(ours, expected, rtol=0, atol=limit * np.abs(expected).max())
 
 
 def in_words(codes, bits):
@@ -109,6 +109,21 @@ def awq(version="gemm", group_size=32):
         return parts | {"scales": np.pad(scales, padding)}, values
 
     return {"quant_method": "awq", "bits": 4, "group_size": group_size, "version": version}, quantize
+
+
+def compressed_in_order():
+    """As compressed-tensors saved act-order, which its later versions no longer write."""
+
+    def quantize(rng, array):
+        codes, zeros, scales, groups = random_groups(rng, array.shape, 4, 32)
+        groups = rng.permutation(groups).astype(np.int32)
+        parts = {"weight_packed": in_words(codes, 4), "weight_scale": scales, "weight_shape": array.shape}
+        parts |= {"weight_zero_point": in_words(zeros.T, 4).T, "weight_g_idx": groups}
+        return parts, (codes - zeros[:, groups]) * scales[:, groups].astype(float)
+
+    weights = {"num_bits": 4, "group_size": 32, "symmetric": False, "actorder": "group"}
+    settings = {"quant_method": "compressed-tensors", "format": "pack-quantized"}
+    return settings | {"config_groups": {"group_0": {"weights": weights}}}, quantize
 
 
 def fp8(tile=(128, 128), exponents=False, ending="weight_scale_inv"):

@@ -85,11 +85,8 @@ io::TensorFile LanguageSource::replace(const io::TensorFile& weights) {
   for (const io::LazyTensor& tensor : own.tensors()) {
     const io::LazyTensor* given = weights.find(tensor.name());
     // Floats in the place of a quantised matrix are the whole matrix, with its columns in their own order.
-    if (const std::string matrix = matrix_of(tensor.name()) + ".weight";
-        !given && lists("*.input_order *.scale", tensor.name()) && weights.find(matrix) && own.find(matrix) &&
-        is_float(weights.at(matrix).dtype()) &&
-        (tensor.name().ends_with(kInputOrder) || own.at(matrix).dtype() == ElementType::nvfp4))
-      continue;
+    const io::LazyTensor* matrix = weights.find(matrix_of(tensor.name()) + ".weight");
+    if (!given && matrix && is_float(matrix->dtype()) && undoes_quantization(own, tensor.name())) continue;
     if (!given) {
       model_.file.add(tensor);
     } else if (given->shape() == tensor.shape() && (is_float(given->dtype()) || is_quantized(given->dtype()))) {

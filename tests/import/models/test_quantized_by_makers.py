@@ -82,51 +82,71 @@ def test_fp8_blocks_are_what_transformers_dequantises(planish, tmp_path, exponen
     assert_same_values(planish)
 
 
-MLX_CASES = [
-    ("llama", {}),
-    ("qwen3", {"q_bits": 3}),
-    ("phi3", {"q_mode": "mxfp4", "q_bits": 4}),
-    ("gemma2", {"q_mode": "mxfp8", "q_bits": 8}),
-    *((name, {}) for name in ("mixtral", "qwen3_moe", "granitemoe", "gpt_oss", "gemma4_text-experts", "lfm2")),
-    *((name, {}) for name in ("qwen3_5-pictures", "qwen3_next", "gpt2", "gpt_neox")),
-]
-
-
-@pytest.mark.parametrize(("name", "options"), MLX_CASES)
-def test_a_folder_of_mlx_lm_gives_its_logits(tmp_path, name, options):
-    import mlx.core as mx
-    from mlx_lm.utils import load_model, quantize_model, save_config, save_model
-
-    config, weights, _ = small.recorded(name)
-    if name == "gemma2":
-        config["sliding_window"] = small.CONTEXT  # mlx-lm gives this family no window.
-    # mlx-lm reads some settings only where transformers 4 had them.
-    config |= (
-        {"rope_theta": config["rope_parameters"]["rope_theta"]}
-        if "rope_theta" in config.get("rope_parameters", {})
-        else {}
-    )
-    model, config = load_model(small.write_folder(tmp_path / "floats", config, weights))
-    model, config = quantize_model(model, config, 32, options.get("q_bits", 4), options.get("q_mode", "affine"))
-    save_model(tmp_path / "model", model)
-    save_config(config, tmp_path / "model/config.json")
-    expected = np.array([model(mx.array([small.TOKENS[:length]]))[0, -1] for length in small.LENGTHS])
-    assert_same_logits(tmp_path / "model", expected, 1e-3, exact=True, opt_level=0)
-
-
-def test_mxfp4_experts_are_what_transformers_dequantises(planish, tmp_path):
+def with_mxfp4_experts(config, weights):
+    """Gives `weights` the floats that transformers makes of the blocks."""
     import torch
     from transformers.integrations.mxfp4 import convert_moe_packed_tensors
 
-    config, weights, _ = small.recorded("gpt_oss")
     stored, rng = dict(weights), np.random.default_rng(0)
     for name in [name for name, array in weights.items() if array.ndim == 3]:
         experts, inputs, outputs = stored.pop(name).shape
         blocks = stored[f"{name}_blocks"] = rng.integers(0, 256, (experts, outputs, inputs // 32, 16), np.uint8)
         scales = stored[f"{name}_scales"] = rng.integers(121, 124, blocks.shape[:-1], np.uint8)
         weights[name] = convert_moe_packed_tensors(torch.tensor(blocks), torch.tensor(scales)).float().numpy()
+    return config | {"quantization_config": {"quant_method": "mxfp4"}}, stored
+
+
+def test_mxfp4_experts_are_what_transformers_dequantises(planish, tmp_path):
+    config, weights, _ = small.recorded("gpt_oss")
+    small.write_folder(tmp_path / "model", *with_mxfp4_experts(config, weights))
     small.write_folder(tmp_path / "floats", config, weights)
-    small.write_folder(tmp_path / "model", config | {"quantization_config": {"quant_method": "mxfp4"}}, stored)
     assert_same_values(planish)
     assert folders.converted(planish, "model")["blk.0.ffn_up_exps.weight"][0] == "MXFP4"
     assert_same_logits(tmp_path / "model", small.logits_of(tmp_path / "floats", opt_level=0), exact=True)
+
+
+# mlx-lm reads settings as published models spell them, and gives Gemma 2 no window.
+FOR_MLX = {
+    "gemma2": {"sliding_window": small.CONTEXT},
+    "qwen3_moe": {"num_experts": 7},
+    "gpt_oss": {"rope_parameters": small.ABSENT, "rope_scaling": {"rope_type": "default"}, "rope_theta": 500.0},
+    "gemma4_text-experts": {"global_head_dim": 24, "num_global_key_value_heads": 1, "per_layer_config": small.ABSENT},
+    "gpt2": {"n_ctx": small.CONTEXT},
+    "gpt_neox": {"rotary_emb_base": 10000, "rotary_pct": 0.25, "intermediate_size": 4 * small.WIDTH},
+    "qwen3_5-pictures": {"text_config/full_attention_interval": 2},
+    "qwen3_next": {"full_attention_interval": 2, "partial_rotary_factor": 0.25},
+    "lfm2": {"block_dim": small.WIDTH},
+}
+MLX_MODES = {
+    "qwen3": {"bits": 3},
+    "phi3": {"mode": "mxfp4"},
+    "gemma2": {"mode": "mxfp8", "bits": 8},
+    "qwen3_moe": {"mode": "nvfp4", "group_size": 16},
+}
+
+
+@pytest.mark.parametrize("name", sorted({*FOR_MLX, *MLX_MODES, "mixtral", "granitemoe"}))
+def test_a_folder_of_mlx_lm_gives_its_logits(tmp_path, name):
+    import mlx.core as mx
+    from mlx_lm.utils import load_model, quantize_model, save_config, save_model
+
+    config, weights, _ = small.recorded(name)
+    config = small.changed(config, FOR_MLX.get(name, {}))
+    config |= {key: value for key, value in config.get("rope_parameters", {}).items() if key == "rope_theta"}
+    if name == "gpt2":
+        weights = {key.removeprefix("transformer."): array for key, array in weights.items()}
+    if name == "gpt_neox":
+        shapes = {key: [4 * small.WIDTH if n == 96 else n for n in array.shape] for key, array in weights.items()}
+        weights = small.seeded_weights(shapes)
+    if name == "gpt_oss":
+        config, weights = with_mxfp4_experts(config, weights)
+    model, config = load_model(small.write_folder(tmp_path / "source", config, weights))
+    options = {"group_size": 32, "bits": 4} | MLX_MODES.get(name, {})
+    own = {"group_size": 32, "bits": 6}
+    model, config = quantize_model(
+        model, config, **options, quant_predicate=lambda path, _: "o_proj" not in path or own
+    )
+    save_model(tmp_path / "model", model)
+    save_config(config, tmp_path / "model/config.json")
+    expected = np.array([model(mx.array([small.TOKENS[:length]]))[0, -1] for length in small.LENGTHS])
+    assert_same_logits(tmp_path / "model", expected, 1e-3, exact=True, opt_level=0)

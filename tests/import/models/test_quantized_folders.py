@@ -24,6 +24,7 @@ METHODS = {
     "gptq-odd-groups": gptq(4, 24, desc_act=True),
     "awq-gemm": awq("gemm", 128),
     "awq-gemv": awq("gemv", 64),
+    "compressed-ordered": folders.compressed_in_order(),
     "fp8-blocks": fp8(),
     "fp8-ragged": fp8((48, 96)),
     "fp8-exponents": fp8((1, 32), exponents=True),
@@ -85,7 +86,7 @@ def test_each_expert_keeps_its_own_order_and_scale(planish, tmp_path, name):
 
 
 @pytest.mark.parametrize("group", [32, 24])
-@pytest.mark.parametrize("name", ["phi3", "gpt2", "gpt_neox"])
+@pytest.mark.parametrize("name", ["phi3", "gpt2", "gpt_neox", "qwen3_5_moe_text", "qwen3_next"])
 def test_fused_and_transposed_matrices_keep_their_columns(planish, tmp_path, name, group):
     settings, quantize = gptq(4, group, desc_act=True)
 
@@ -93,7 +94,13 @@ def test_fused_and_transposed_matrices_keep_their_columns(planish, tmp_path, nam
         parts, values = quantize(rng, array.T if name == "gpt2" else array)
         return parts, values.T if name == "gpt2" else values
 
-    write_pair(tmp_path, small.recorded(name)[:2], settings, as_stored, lambda n, a: a.ndim == 2 and ".1." in n)
+    write_pair(
+        tmp_path,
+        small.recorded(name)[:2],
+        settings,
+        as_stored,
+        lambda n, a: a.ndim == 2 and re.search(r"\.\d\.", n) and a.shape[name == "gpt2"] % 8 == 0 == a.shape[1] % 8,
+    )
     assert_same_values(planish)
     if name == "phi3" and group == 32:
         assert_same_logits(tmp_path / "model", small.logits_of(tmp_path / "floats", opt_level=0), exact=True)
@@ -109,6 +116,13 @@ def test_mlx_quantises_tied_embeddings_and_gives_layers_their_own_widths(planish
     model = write_pair(tmp_path, llama(tied=True), settings, quantize, lambda _, array: array.ndim == 2)
     assert_same_values(planish)
     assert_same_logits(model, small.logits_of(tmp_path / "floats", opt_level=0), exact=True, opt_level=0)
+
+
+def test_a_scale_for_each_row_is_not_taken_for_one_row_of_blocks(planish, tmp_path):
+    """The router has 3 rows, of 3 blocks each."""
+    for tile in [(1, 0), (128, 128)]:
+        write_pair(tmp_path, llama(384, 32, experts=3), *fp8(tile), lambda name, _: ".gate." in name)
+        assert_same_values(planish)
 
 
 def test_an_old_gptq_folder_has_its_own_file_names_and_biases_of_zero(planish, tmp_path):
@@ -193,3 +207,12 @@ def test_what_cannot_be_followed_is_named(planish, tmp_path, settings, tensors, 
     }
     small.write_folder(model, json.loads((model / "config.json").read_text()), changed)
     assert re.search(message, planish.error("convert", "model", "model.gguf"))
+
+
+@pytest.mark.parametrize("name", ["gptq-ordered", "modelopt-nvfp4"])
+def test_floats_in_the_place_of_a_matrix_take_neither_its_order_nor_its_scale(planish, tmp_path, name):
+    write_pair(tmp_path, llama(64, 128), *METHODS[name], lambda each, _: "down_proj" in each)
+    floats = load_file(tmp_path / "floats/model.safetensors")["model.layers.0.mlp.down_proj.weight"]
+    np.savez(tmp_path / "given.npz", **{"blk.0.ffn_down.weight": floats})
+    planish("compile", "model", "--weights=given.npz", "--opt-level=0", "-o", "model.so")
+    assert_same_logits(tmp_path / "model.so", small.logits_of(tmp_path / "floats", opt_level=0))

@@ -124,17 +124,13 @@ void check_replacement(const TensorFile& model, const LazyTensor& tensor, const 
 
 /// The scale and the order of a matrix that is replaced belonged to its quantised form.
 TensorFile with_replacements(const TensorFile& model, const std::vector<LazyTensor>& tensors) {
-  std::set<std::string> stale;
-  for (const LazyTensor& tensor : tensors) {
-    const LazyTensor* old = model.find(tensor.name());
-    if (!old || !is_quantized(old->dtype())) continue;
-    stale.insert(matrix_of(tensor.name()) + std::string(kInputOrder));
-    if (old->dtype() == ElementType::nvfp4) stale.insert(matrix_of(tensor.name()) + ".scale");
-  }
+  std::set<std::string> replaced;
+  for (const LazyTensor& tensor : tensors) replaced.insert(tensor.name());
   TensorFile kept = model.without_tensors();
   kept.declared_file_type = model.declared_file_type;
   for (const LazyTensor& tensor : model.tensors()) {
-    if (!stale.contains(tensor.name())) kept.add(tensor);
+    if (!replaced.contains(matrix_of(tensor.name()) + ".weight") || !undoes_quantization(model, tensor.name()))
+      kept.add(tensor);
   }
   return with_tensors(kept, tensors);
 }
@@ -174,9 +170,8 @@ LazyTensor dora_scale(const LazyTensor& magnitudes, const LazyTensor& merged) {
 /// A checkpoint's own scale of each expert applies to the adapter's term too, whereas the graph adds that afterwards.
 LazyTensor with_expert_scales(const LazyTensor& b, const TensorFile& model) {
   const std::string matrix = matrix_of(b.name());
-  if (model.at(matrix + ".weight").dtype() == ElementType::nvfp4)
-    throw io::bad_file(Cause::unsupported, {model.name, matrix},
-                       "these experts take no adapter while they are in NVFP4");
+  if (undoes_quantization(model, matrix + ".scale"))
+    throw io::bad_file(Cause::unsupported, {model.name, matrix}, "these experts take no adapter in NVFP4 or FP8");
   const LazyTensor scales = io::cast(model.at(matrix + ".scale", {b.shape()[0]}), ElementType::f32);
   return computed(b.name(), ElementType::f32, b.shape(), [=](HostTensor& result) {
     result = read_through(b);

@@ -59,16 +59,15 @@ void LayerParts::refuse(const std::string& name, std::string_view expected) cons
 ScaleTile LayerParts::tile_of(const LazyTensor& scales, const Extents& shape, std::vector<ScaleTile> usual) const {
   const std::int64_t rows = shape[shape.size() - 2];
   const std::int64_t columns = shape.back();
-  // Writers differ in which axes of length 1 they keep.
-  const auto squeezed = [](Extents extents) {
-    std::erase(extents, 1);
-    return extents;
-  };
+  // Writers leave out the last axes if their length is 1, and ModelOpt puts such an axis after each of a grid's.
+  Extents given = scales.shape();
+  if (shape.size() == 2 && given.size() == 4 && given[1] == 1 && given[3] == 1) given = {given[0], given[2]};
+  if (given.size() < shape.size()) given.resize(shape.size(), 1);
   usual.insert(usual.end(), {{rows, columns}, {1, columns}});
   for (const ScaleTile& tile : usual) {
     Extents grid(shape.begin(), shape.end() - 2);
     grid.insert(grid.end(), {ceil_div(rows, tile.rows), ceil_div(columns, tile.columns)});
-    if (squeezed(grid) == squeezed(scales.shape())) return {std::min(tile.rows, rows), std::min(tile.columns, columns)};
+    if (grid == given) return {std::min(tile.rows, rows), std::min(tile.columns, columns)};
   }
   refuse(scales.name(), fmt::format("for weights [{}], a scale for each {}", join(shape, ","),
                                     join(usual, " or ", [](const ScaleTile& tile) {

@@ -71,6 +71,16 @@ bool is_adapter_term(std::string_view name) {
   return name.ends_with(kLoraA) || name.ends_with(kLoraB) || name.ends_with(kDoraScale);
 }
 
+bool undoes_quantization(const io::TensorFile& model, const std::string& name) {
+  const std::string matrix = matrix_of(name);
+  const LazyTensor* weights = model.find(matrix + ".weight");
+  if (!weights || !name.ends_with(".scale")) return weights && name.ends_with(kInputOrder);
+  // A family may have scales of its own for the router's inputs, and for the experts' results.
+  if (matrix.ends_with(".ffn_gate_inp")) return false;
+  return !matrix.ends_with(".ffn_down_exps") || weights->dtype() == ElementType::nvfp4 ||
+         weights->dtype() == ElementType::f8e4m3;
+}
+
 std::string matrix_of(const std::string& name) { return name.substr(0, name.rfind('.')); }
 
 const LazyTensor* find_matrix(const io::TensorFile& model, const std::string& matrix) {

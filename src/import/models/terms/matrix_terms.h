@@ -43,6 +43,8 @@ struct MatrixTerms {
 
 /// True for the name of a term that comes from an adapter.
 bool is_adapter_term(std::string_view name);
+/// True for an order or a scale that came with its matrix's quantisation, and so does not apply to other weights.
+bool undoes_quantization(const io::TensorFile& model, const std::string& name);
 /// "blk.0.attn_q" of "blk.0.attn_q.lora_a".
 std::string matrix_of(const std::string& name);
 /// The weights of `matrix`. An output layer without any has the embeddings'.
