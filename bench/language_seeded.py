@@ -8,6 +8,8 @@ import numpy as np
 
 CONTEXT = 8192  # Of every model here.
 DELTA_HEAD = 128
+# The vectors that do not hold ones. With gains of one, seeded delta nets magnify rounding until no two engines agree.
+VECTORS = {"ssm_a": -0.05, "ssm_norm.weight": 0.1}
 Shapes = dict[str, tuple[int, ...]]
 
 
@@ -110,7 +112,7 @@ def write_seeded(path: Path, sizes: Sizes, in_four_bits: bool = False) -> None:
     for name, shape in tensor_shapes(sizes).items():
         start = int(generator.integers(period))
         if len(shape) == 1:
-            writer.add_tensor(name, np.full(shape, -0.05 if name.endswith("ssm_a") else 1, np.float32))
+            writer.add_tensor(name, np.full(shape, VECTORS.get(name.split(".", 2)[-1], 1), np.float32))
         elif "ffn_gate_inp" in name or "conv1d" in name:
             writer.add_tensor(name, generator.standard_normal(shape, np.float32) / np.float32(shape[1] ** 0.5))
         else:

@@ -117,6 +117,16 @@ def test_verify_judges_the_cache_writes_that_compute_rope(planish, target, tmp_p
     assert "blk.0.attention.keys" in report
 
 
+@pytest.mark.parametrize("name", ["qwen3_5_moe_text", "gemma4-shared"])
+def test_checkpoints_are_kept_on_the_device(target, tmp_path, name):
+    config, weights, _ = small_models.recorded(name)
+    folder = small_models.write_folder(tmp_path, config, weights)
+    ours, exact = (package.load_language_model(folder, target=each, context=1024) for each in (target, "native"))
+    tokens = [int(token) for token in np.random.RandomState(0).randint(3, small_models.VOCABULARY, 580)]
+    for length in (579, 580, 270, 330):
+        np.testing.assert_allclose(ours.logits(tokens[:length]), exact.logits(tokens[:length]), rtol=0, atol=2e-4)
+
+
 # LongRoPE changes its factors on the device.
 @pytest.mark.parametrize("name", small_models.VARIANTS if gpus.RUNS_ALL_CASES else ["phi3-long"])
 def test_a_family_gives_the_logits_of_transformers(planish, target, tmp_path, name):

@@ -212,7 +212,9 @@ Loaded find_or_compile(const std::string& identity, Options options,
       const Artifact artifact = compile(*source, options, *weights / name);
       Loaded made{run::open_code(artifact.library), map_file(artifact.parameters)};
       add_entry(*libraries / name, map_file(artifact.library), stamp_of(*weights / name, made.parameters));
-      evict_down_to(*weights, capacity(kWeights));
+      // A model beyond the usual capacity stays alone in the cache, since packing it again would take minutes.
+      const std::uint64_t least = environment("PLANISH_CACHE_SIZE").empty() ? made.parameters.size() : 0;
+      evict_down_to(*weights, std::max(capacity(kWeights), least));
       return made;
     } catch (const FileError& error) {
       if (error.path() != *weights / name) throw;

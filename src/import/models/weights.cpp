@@ -63,7 +63,7 @@ void Weights::refuse_unused() const {
 }
 
 Value Weights::parameter(const LazyTensor& tensor) const {
-  graph_.label = tensor.name().substr(0, tensor.name().rfind('.'));
+  graph_.label = (layer_of(tensor.name()) < 0 ? "" : prefix_) + stem_of(tensor.name());
   return ops::parameter(graph_, tensor.name(), tensor.dtype(), tensor.shape(),
                         [tensor] { return read_through(tensor); });
 }
