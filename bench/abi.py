@@ -107,7 +107,7 @@ class Api(ctypes.Structure):
         ("pool_clear", c_void_p),
         ("read_state", c_void_p),
         ("write_state", c_void_p),
-        ("checkpoint_state", CFUNCTYPE(c_int, c_void_p, c_int64)),
+        ("checkpoint_state", CFUNCTYPE(c_int, c_void_p, c_int64, c_int32)),
         ("find_prefix", CFUNCTYPE(c_int, c_void_p, c_int64, POINTER(c_int64))),
     )
 
@@ -186,7 +186,7 @@ class Session:
         self._check(self._api.truncate_state(self._session, length))
 
     def checkpoint_state(self) -> None:
-        self._check(self._api.checkpoint_state(self._session, CHECKPOINTS))
+        self._check(self._api.checkpoint_state(self._session, CHECKPOINTS, 0))
 
     def find_prefix(self, length: int) -> int:
         kept = c_int64()

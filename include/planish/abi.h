@@ -84,8 +84,8 @@ typedef struct planish_entry_info {
 
 /* A session's state lies in pools. A page holds `page_positions` positions of one sequence, as in a KV cache. A slot
  * holds all that a recurrent layer remembers of one sequence. A page or a slot has a part in each state of its pool,
- * such as the keys and the values of every layer. Layers with a sliding window are in PLANISH_WINDOW_PAGES, which is
- * the pool of pages too unless the session has PLANISH_SESSION_WINDOW_POOL. */
+ * such as the keys and the values of every layer. In a session with PLANISH_SESSION_WINDOW_POOL, the states that have a
+ * `window` lie in the third pool and not among the pages. In any other, the third pool is the first. */
 enum { PLANISH_PAGES = 0, PLANISH_SLOTS = 1, PLANISH_WINDOW_PAGES = 2 };
 
 typedef struct planish_state_info {
@@ -96,7 +96,7 @@ typedef struct planish_state_info {
   const int64_t* shape; /* Of this state's part of one page or slot. */
   int64_t bytes;        /* Of that part. */
   int64_t pool;
-  int64_t window; /* In window pages, how many positions a row sees, its own included. Otherwise 0. */
+  int64_t window; /* With a sliding window, how many positions a row sees, its own included. Otherwise 0. */
 } planish_state_info;
 
 /* The inputs, the outputs and the steps are those of the first entry. */
@@ -237,9 +237,10 @@ typedef struct planish_api {
                                 size_t bytes);
 
   /* Lets `truncate_state` come back to the present length of the session's own sequence. If there are `most`
-   * checkpoints already, from 1 to 64, one is dropped, so that they thin out towards the start. A session with neither
-   * recurrent state nor a window pool needs none, and gets none. */
-  planish_status (*checkpoint_state)(planish_session* session, int64_t most);
+   * checkpoints already, from 1 to 64, the one that is likely to save the least work is dropped. A nonzero `is_fork`
+   * says that sequences have parted here before. A session with neither recurrent state nor a window pool needs no
+   * checkpoint, and gets none. */
+  planish_status (*checkpoint_state)(planish_session* session, int64_t most, int32_t is_fork);
   /* The most positions, up to `length`, that `truncate_state` can keep. */
   planish_status (*find_prefix)(const planish_session* session, int64_t length, int64_t* kept);
   /* The window page that holds a position of the session's own sequence, or -1 if there is none any more. */

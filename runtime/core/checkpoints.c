@@ -36,16 +36,24 @@ static void drop_checkpoint(planish_session* session, int64_t index) {
   all[index] = dropped;
 }
 
-/* The checkpoint whose loss would leave the smallest gap for its distance from the end. Gaps then grow with that
- * distance, so what must be read again stays in proportion to how far one goes back. */
+/* How likely the next sequence is to part from this one before `position`, in arbitrary units. Sequences part either
+ * anywhere, or near the end. */
+static double chance_of_parting_before(const planish_session* session, int64_t position) {
+  const double near = 4 * kPlanishPagePositions;
+  const double end = (double)session->sequence_length;
+  return (double)position / end + near / (end - (double)position + near);
+}
+
+/* The checkpoint whose loss adds the least to the tokens that one can expect to read again. */
 static int64_t least_useful_checkpoint(const planish_session* session) {
   const planish_checkpoint* all = session->checkpoints;
-  const int64_t end = session->sequence_length;
   int64_t least = 0;
   double least_loss = 0;
   for (int64_t i = 0; i < session->num_checkpoints; ++i) {
-    const int64_t next = i + 1 < session->num_checkpoints ? all[i + 1].length : end;
-    const double loss = (double)(next - (i > 0 ? all[i - 1].length : 0)) / (double)(end - next + kPlanishPagePositions);
+    const int64_t next = i + 1 < session->num_checkpoints ? all[i + 1].length : session->sequence_length;
+    const double chance = chance_of_parting_before(session, next) - chance_of_parting_before(session, all[i].length);
+    const double loss =
+        (double)(all[i].length - (i > 0 ? all[i - 1].length : 0)) * (chance + (all[i].is_fork ? 16 : 0));
     if (i > 0 && loss >= least_loss) continue;
     least = i;
     least_loss = loss;
@@ -53,7 +61,7 @@ static int64_t least_useful_checkpoint(const planish_session* session) {
   return least;
 }
 
-static planish_status add_checkpoint(planish_session* session, size_t bytes) {
+static planish_status add_checkpoint(planish_session* session, size_t bytes, bool is_fork) {
   planish_checkpoint* added = &session->checkpoints[session->num_checkpoints];
   if (bytes > 0 && !added->slot.memory) {
     added->slot = (planish_region){session->memory.allocate(session->memory.user, bytes), bytes};
@@ -61,11 +69,12 @@ static planish_status add_checkpoint(planish_session* session, size_t bytes) {
   }
   PLANISH_TRY(copy_slot(session, added, false));
   added->length = session->sequence_length;
+  added->is_fork = is_fork;
   ++session->num_checkpoints;
   return PLANISH_OK;
 }
 
-planish_status planish_rt_checkpoint_state(planish_session* session, int64_t most) {
+planish_status planish_rt_checkpoint_state(planish_session* session, int64_t most, int32_t is_fork) {
   PLANISH_REQUIRE(session);
   if (most < 1 || most > kPlanishMostCheckpoints) {
     return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "cannot keep %ld checkpoints; expected 1 to %d", most,
@@ -73,12 +82,15 @@ planish_status planish_rt_checkpoint_state(planish_session* session, int64_t mos
   }
   const planish_model_info* info = session->program->info;
   const int64_t count = session->num_checkpoints;
-  if (session->sequence_length == (count > 0 ? session->checkpoints[count - 1].length : 0)) return PLANISH_OK;
-  if (bytes_of_slot(info) == 0 && session->window == 0) return PLANISH_OK;
+  if (session->sequence_length == 0 || (bytes_of_slot(info) == 0 && session->window == 0)) return PLANISH_OK;
+  if (count > 0 && session->checkpoints[count - 1].length == session->sequence_length) {
+    if (is_fork) session->checkpoints[count - 1].is_fork = true;
+    return PLANISH_OK;
+  }
   while (session->num_checkpoints >= most) drop_checkpoint(session, least_useful_checkpoint(session));
   session->planned = false;
   planish_rt_enter_device(session);
-  return planish_rt_leave_device(session, add_checkpoint(session, bytes_of_slot(info)));
+  return planish_rt_leave_device(session, add_checkpoint(session, bytes_of_slot(info), is_fork));
 }
 
 void planish_rt_release_checkpoints(planish_session* session) {

@@ -8,6 +8,6 @@
 void planish_rt_release_checkpoints(planish_session* session);
 
 /* Members of planish_api. */
-planish_status planish_rt_checkpoint_state(planish_session* session, int64_t most);
+planish_status planish_rt_checkpoint_state(planish_session* session, int64_t most, int32_t is_fork);
 planish_status planish_rt_find_prefix(const planish_session* session, int64_t length, int64_t* kept);
 planish_status planish_rt_truncate_state(planish_session* session, int64_t length);

@@ -12,7 +12,7 @@ const char* planish_rt_unit_name(int64_t pool) {
 static bool has_states(const planish_session* session, int64_t pool) {
   const planish_model_info* info = session->program->info;
   for (int64_t i = 0; i < info->num_states; ++i) {
-    if (actual_pool(session, info->states[i]->pool) == pool) return true;
+    if (pool_of(session, info->states[i]) == pool) return true;
   }
   return false;
 }

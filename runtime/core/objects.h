@@ -28,6 +28,7 @@ enum { kPlanishMostCheckpoints = 64 };
 
 typedef struct planish_checkpoint {
   int64_t length;
+  bool is_fork;
   planish_region slot; /* The parts of slot 0, end to end. It stays allocated when the checkpoint is dropped. */
 } planish_checkpoint;
 
@@ -92,9 +93,12 @@ static inline int64_t blocks_for(int64_t positions) {
   return (positions + kPlanishPagePositions - 1) / kPlanishPagePositions;
 }
 
-/* The pool that holds the pages or slots of a state whose planish_state_info names `pool`. */
+/* The pool that a caller's number means in this session. */
 static inline int64_t actual_pool(const planish_session* session, int64_t pool) {
   return pool == PLANISH_WINDOW_PAGES && session->window == 0 ? PLANISH_PAGES : pool;
+}
+static inline int64_t pool_of(const planish_session* session, const planish_state_info* state) {
+  return state->window > 0 && session->window > 0 ? PLANISH_WINDOW_PAGES : state->pool;
 }
 
 /* The index of the input that has a role such as kPlanishPositions, or -1. Slots are a vector, and a table is not. */

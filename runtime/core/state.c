@@ -18,7 +18,7 @@ static planish_status grow_state(planish_session* session, int64_t state, int64_
   if (room > kMostStateBytes / info->bytes)
     return planish_rt_fail(PLANISH_OUT_OF_MEMORY, "could not allocate %ld %ss", count,
                            planish_rt_unit_name(info->pool));
-  const size_t kept = session->pool_sizes[actual_pool(session, info->pool)] * info->bytes;
+  const size_t kept = session->pool_sizes[pool_of(session, info)] * info->bytes;
   const size_t needed = room * info->bytes;
   planish_region* held = &session->states[state];
   if (needed > held->bytes) {
@@ -45,7 +45,7 @@ planish_status planish_rt_grow_pool(planish_session* session, int64_t pool, int6
   if (count == session->pool_sizes[pool] && room <= session->pool_rooms[pool]) return PLANISH_OK;
   const planish_model_info* info = session->program->info;
   for (int64_t i = 0; i < info->num_states; ++i) {
-    if (actual_pool(session, info->states[i]->pool) == pool) PLANISH_TRY(grow_state(session, i, count, room));
+    if (pool_of(session, info->states[i]) == pool) PLANISH_TRY(grow_state(session, i, count, room));
   }
   session->pool_sizes[pool] = count;
   if (room > session->pool_rooms[pool]) session->pool_rooms[pool] = room;
@@ -113,7 +113,7 @@ static planish_status overwrite_unit(planish_session* session, int64_t pool, int
   planish_status status = PLANISH_OK;
   planish_rt_enter_device(session);
   for (int64_t i = 0; i < info->num_states && status == PLANISH_OK; ++i) {
-    if (actual_pool(session, info->states[i]->pool) != pool) continue;
+    if (pool_of(session, info->states[i]) != pool) continue;
     char* target = unit_of(session, i, to);
     status = from < 0 ? planish_rt_clear(session, target, info->states[i]->bytes)
                       : planish_rt_copy(session, target, unit_of(session, i, from), info->states[i]->bytes);
@@ -144,7 +144,7 @@ static planish_status check_transfer(const planish_session* session, int64_t sta
   if (bytes > 0) PLANISH_REQUIRE(memory);
   PLANISH_TRY(planish_rt_check_index("state", state, session->program->info->num_states));
   const planish_state_info* info = session->program->info->states[state];
-  if (bytes % info->bytes == 0) return check_units(session, info->pool, first, bytes / info->bytes);
+  if (bytes % info->bytes == 0) return check_units(session, pool_of(session, info), first, bytes / info->bytes);
   return planish_rt_fail(PLANISH_INVALID_ARGUMENT, "state '%s' has %ld bytes in each %s; expected a multiple, not %zu",
                          info->name, info->bytes, planish_rt_unit_name(info->pool), bytes);
 }
@@ -163,8 +163,7 @@ planish_status planish_rt_write_state(planish_session* session, int64_t state, i
   PLANISH_TRY(check_transfer(session, state, first, memory, bytes));
   if (bytes == 0) return PLANISH_OK;
   const planish_state_info* info = session->program->info->states[state];
-  PLANISH_TRY(
-      hand_over(session, actual_pool(session, info->pool), first, (int64_t)bytes / info->bytes, kPlanishCaller));
+  PLANISH_TRY(hand_over(session, pool_of(session, info), first, (int64_t)bytes / info->bytes, kPlanishCaller));
   planish_rt_enter_device(session);
   return planish_rt_leave_device(session,
                                  planish_rt_copy_from_host(session, unit_of(session, state, first), memory, bytes));

@@ -92,11 +92,7 @@ planish_status planish_rt_set_input(planish_session* session, int64_t index, con
   PLANISH_TRY(planish_rt_check_index("input", index, session->entry->info->num_inputs));
   /* Without a window pool, one table serves every layer. */
   const int64_t follower = session->window > 0 ? -1 : find_sequence_input(session->entry, kPlanishWindowTable);
-  if (index == follower) {
-    return planish_rt_fail(PLANISH_INVALID_ARGUMENT,
-                           "input 'window_table' is the block table in this session; leave it out, or create the "
-                           "session with PLANISH_SESSION_WINDOW_POOL");
-  }
+  if (index == follower) return PLANISH_OK;
   PLANISH_TRY(bind_input(session, index, tensor));
   const bool is_followed = follower >= 0 && index == find_sequence_input(session->entry, kPlanishBlockTable);
   return is_followed ? bind_input(session, follower, tensor) : PLANISH_OK;

@@ -41,7 +41,8 @@ void print_library(const Json& description, std::uint64_t library_bytes) {
   if (description.contains("state_bytes_per_position"))
     print_field("cache", "{} for each token", human_bytes(description["state_bytes_per_position"]));
   if (description.contains("state_bytes_per_window_position"))
-    print_field("window", "{} for each token in it", human_bytes(description["state_bytes_per_window_position"]));
+    print_field("window", "{} of that is needed only within the window",
+                human_bytes(description["state_bytes_per_window_position"]));
   if (description.contains("state_bytes_per_slot"))
     print_field("state", "{} for each sequence", human_bytes(description["state_bytes_per_slot"]));
   print_field("needs", "{} with {}", description.at("architecture").get<std::string>(),

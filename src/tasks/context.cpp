@@ -12,14 +12,17 @@ namespace {
 constexpr std::int64_t kTokensInRun = 256;
 /// Each takes the memory of the recurrent state, or of a window.
 constexpr std::int64_t kCheckpoints = 8;
+/// Reading fewer again costs less than a further run and a checkpoint.
+constexpr std::int64_t kFewTokens = 16;
 constexpr std::int64_t kReplyTokensBetweenCheckpoints = 1024;
 
 bool has_checkpoints(const planish_api& api) { return api.size > offsetof(planish_api, find_prefix); }
 
 bool overwrites_past(const planish_api& api) {
   return has_checkpoints(api) &&
-         std::ranges::any_of(std::span(api.info->states, api.info->num_states),
-                             [](const planish_state_info* state) { return state->pool != PLANISH_PAGES; });
+         std::ranges::any_of(std::span(api.info->states, api.info->num_states), [](const planish_state_info* state) {
+           return state->pool == PLANISH_SLOTS || state->window > 0;
+         });
 }
 
 }  // namespace
@@ -35,10 +38,13 @@ std::int64_t Context::shortest_alike(std::int64_t length) const {
   return scaling_.long_beyond > 0 && length > scaling_.long_beyond ? scaling_.long_beyond + 1 : 0;
 }
 
-std::int64_t Context::shared_start(std::span<const text::Token> tokens) const {
+std::int64_t Context::count_shared(std::span<const text::Token> tokens) const {
   if (shortest_alike(std::ssize(tokens)) != held_like_) return 0;
-  const std::int64_t shared = std::ranges::mismatch(held_, tokens).in1 - held_.begin();
-  return prefix_within(std::clamp<std::int64_t>(std::ssize(tokens) - 1, 0, shared));
+  return std::clamp<std::int64_t>(std::ssize(tokens) - 1, 0, std::ranges::mismatch(held_, tokens).in1 - held_.begin());
+}
+
+std::int64_t Context::shared_start(std::span<const text::Token> tokens) const {
+  return prefix_within(count_shared(tokens));
 }
 
 std::int64_t Context::prefix_within(std::int64_t count) const {
@@ -46,19 +52,23 @@ std::int64_t Context::prefix_within(std::int64_t count) const {
   return count;
 }
 
-/// A later prompt tends to part from this one within it or at its end, and seldom within the reply.
+/// A later prompt tends to part from this one where the last did, or else within it or at its end. It seldom does so
+/// within the reply.
 void Context::checkpoint_before(std::int64_t rows) {
+  const std::int64_t length = std::ssize(held_);
   const bool borders_prompt = std::max(std::exchange(last_rows_, rows), rows) > 1;
-  const bool follows_fork = fork_ > 0 && std::ssize(held_) > fork_;
-  if (has_checkpoints(library_.api()) &&
-      ((borders_prompt && !follows_fork) || std::ssize(held_) % kReplyTokensBetweenCheckpoints == 0))
-    library_.check(library_.api().checkpoint_state(session_.handle(), kCheckpoints));
+  const bool follows_turn = turn_end_ > 0 && length > turn_end_;
+  const bool is_fork = length == fork_ || length == turn_end_;
+  if (overwrites_past(library_.api()) &&
+      (is_fork || (borders_prompt && !follows_turn) || length % kReplyTokensBetweenCheckpoints == 0))
+    library_.check(library_.api().checkpoint_state(session_.handle(), kCheckpoints, is_fork ? 1 : 0));
 }
 
 std::int64_t Context::end_of_run(std::int64_t length) const {
-  const std::int64_t start = std::ssize(held_);
-  const bool stops_at_fork = fork_ > start && overwrites_past(library_.api());
-  const std::int64_t end = std::min(start + kTokensInRun, stops_at_fork ? fork_ : length);
+  std::int64_t end = std::ssize(held_) + kTokensInRun;
+  for (const std::int64_t stop : {fork_, turn_end_}) {
+    if (stop > std::ssize(held_) && overwrites_past(library_.api())) end = std::min(end, stop);
+  }
   // A run takes its frequencies from where it ends, so the first must reach far enough.
   return std::min(length, std::max(end, shortest_alike(length)));
 }
@@ -92,7 +102,10 @@ bool Context::evaluate(std::span<const text::Token> tokens, std::int64_t first_w
   // Under dynamic scaling, each token of a reply leaves the earlier keys as they are, as it does in transformers.
   const bool extends_reply = std::exchange(is_in_call_, true) && scaling_.dynamic_beyond > 0 && shortest > 0 &&
                              std::ranges::equal(held_, tokens.first(tokens.size() - 1));
-  truncate(prefix_within(std::min(extends_reply ? std::ssize(held_) : shared_start(tokens), first_wanted)));
+  const std::int64_t shared = extends_reply ? std::ssize(held_) : count_shared(tokens);
+  const bool parts = shared < std::ssize(held_);
+  truncate(prefix_within(std::min(shared, first_wanted)));
+  fork_ = parts ? (shared - std::ssize(held_) < kFewTokens ? std::ssize(held_) : shared) : 0;
   held_like_ = extends_reply ? -1 : shortest;
   library_.check(library_.api().truncate_state(session_.handle(), std::ssize(held_)));
   const std::int64_t size = vocabulary_size();

@@ -35,10 +35,10 @@ class Context {
   bool evaluate(std::span<const text::Token> tokens, std::int64_t first_wanted, const Logits& use);
 
   void cancel() noexcept;
-  /// Starts a call: forgets that it was cancelled, and that it was making a reply. A `fork` that is not 0 is a length
-  /// at which the next call's tokens may part from this one's, and which therefore gets a checkpoint.
-  void resume(std::int64_t fork) {
-    fork_ = fork;
+  /// Starts a call: forgets that it was cancelled, and that it was making a reply. A `turn_end` that is not 0 is a
+  /// length at which the next call's tokens may part from this one's, and which therefore gets a checkpoint.
+  void resume(std::int64_t turn_end) {
+    turn_end_ = turn_end;
     is_cancelled_ = false;
     is_in_call_ = false;
   }
@@ -48,6 +48,7 @@ class Context {
 
  private:
   bool run();
+  std::int64_t count_shared(std::span<const text::Token> tokens) const;
   /// The most tokens, up to `count`, that the session can go back to.
   std::int64_t prefix_within(std::int64_t count) const;
   void checkpoint_before(std::int64_t rows);
@@ -62,7 +63,8 @@ class Context {
   RopeScaling scaling_;
   text::Tokens held_;
   std::int64_t held_like_ = 0;  ///< `shortest_alike` for the cache, or -1 if its positions differ in that.
-  std::int64_t fork_ = 0;
+  std::int64_t turn_end_ = 0;
+  std::int64_t fork_ = 0;       ///< Where this call's tokens part from the last one's, or 0.
   std::int64_t last_rows_ = 0;  ///< The number of tokens in the last run.
   bool is_in_call_ = false;
   std::atomic<bool> is_cancelled_ = false;

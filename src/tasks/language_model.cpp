@@ -17,10 +17,10 @@ using text::Tokens;
 /// The use of the context by one call.
 class Turn {
  public:
-  explicit Turn(LanguageState& state, std::int64_t fork = 0) : state_(state) {
+  explicit Turn(LanguageState& state, std::int64_t turn_end = 0) : state_(state) {
     if (state.is_busy.exchange(true))
       throw UserError("the language model is busy with another call; open a second one");
-    state.context().resume(fork);
+    state.context().resume(turn_end);
   }
   Turn(const Turn&) = delete;
   Turn& operator=(const Turn&) = delete;
@@ -34,10 +34,10 @@ class Turn {
   LanguageState& state_;
 };
 
-/// Continues `tokens`. `channels` says what each new token adds to the reply's text or to its reasoning. `fork`
+/// Continues `tokens`. `channels` says what each new token adds to the reply's text or to its reasoning. `turn_end`
 /// is as for `Context::resume`.
 Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions& options, const TextCallback& on_text,
-                      text::ChannelReader channels, std::int64_t fork = 0) {
+                      text::ChannelReader channels, std::int64_t turn_end = 0) {
   const text::Tokenizer& tokenizer = state.tokenizer();
   const text::GenerationSettings settings =
       options.ignore_model_settings ? text::GenerationSettings() : state.generation_settings();
@@ -48,7 +48,7 @@ Reply continue_tokens(LanguageState& state, Tokens tokens, const GenerateOptions
   text::ReplyStream thoughts;
   if (tokens.empty() && tokenizer.vocabulary().begin == text::kNoToken) throw UserError("the prompt is empty");
   if (tokens.empty()) tokens = {tokenizer.vocabulary().begin};
-  const Turn turn(state, fork);
+  const Turn turn(state, turn_end);
   tasks::Context& context = state.context();
   std::int64_t max_tokens = sampler.options().max_tokens;
   // A max_length that the prompt has passed already would leave no reply at all.

@@ -1,5 +1,7 @@
 #include "text/tokenizer.h"
 
+#include <set>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -20,6 +22,25 @@ std::vector<bool> membership(const Tokens& members, Token size) {
   std::vector<bool> is_member(size);
   for (const Token token : members) is_member[token] = true;
   return is_member;
+}
+
+/// The stretches of a template from an opening bracket to a closing one, or to the end of a string. Those that a
+/// control token starts with are left out.
+std::vector<AddedTokens::Entry> tags_in(std::string_view source, const std::vector<AddedTokens::Entry>& controls) {
+  constexpr std::size_t kLongestTag = 64;
+  constexpr std::size_t kMostTags = 1024;
+  std::set<std::string_view> tags;
+  for (std::size_t at = 0; tags.size() < kMostTags && (at = source.find_first_of("<[", at)) != source.npos; ++at) {
+    const std::string_view rest = source.substr(at, kLongestTag);
+    const std::size_t end = rest.find_first_of(">]'\"\\", 1);
+    if (end != rest.npos && end > 1) tags.insert(rest.substr(0, rest[end] == '>' || rest[end] == ']' ? end + 1 : end));
+  }
+  std::vector<AddedTokens::Entry> entries;
+  for (const std::string_view tag : tags) {
+    if (std::ranges::none_of(controls, [&](const auto& control) { return control.spelling.starts_with(tag); }))
+      entries.push_back({std::string(tag), kNoToken});
+  }
+  return entries;
 }
 
 }  // namespace
@@ -48,6 +69,11 @@ Tokenizer::Tokenizer(Vocabulary vocabulary, const std::string& source)
   }
   verbatim_.assign(std::move(verbatim));
   normalized_.assign(std::move(normalized));
+  for (const AddedTokens::Entry& control : controls) {
+    const auto first = static_cast<unsigned char>(control.spelling[0]);
+    if (control.spelling.size() > 1 && (first == '<' || first == '[')) opens_controls_[first] = true;
+  }
+  template_tags_.assign(tags_in(vocabulary_.chat_template, controls));
   controls_.assign(std::move(controls));
 }
 
@@ -79,12 +105,19 @@ Tokens Tokenizer::encode(std::string_view text, bool has_quoted_parts) const {
   return tokens;
 }
 
+/// A template may join, cut or recase a message's text, so any bracket with which control tokens start could become
+/// one. A bracket is safe if it opens another added token or a tag that the template looks for, or if NFC merges it.
+bool Tokenizer::may_open_control(std::string_view text) const {
+  if (controls_.at_start_of(text)) return true;
+  return opens_controls_[static_cast<unsigned char>(text[0])] && !verbatim_.at_start_of(text) &&
+         !normalized_.at_start_of(text) && !template_tags_.at_start_of(text) && !text.substr(1).starts_with("\u0338");
+}
+
 std::string Tokenizer::quote(std::string_view text) const {
   if (!io::is_utf8(text)) throw UserError("the message is not UTF-8: {}", io::escape_invalid_utf8(text.substr(0, 80)));
   std::string quoted;
   for (const std::string_view character : characters(text)) {
-    const bool starts_control = controls_.at_start_of(text.substr(character.data() - text.data())) != nullptr;
-    quoted.append(character).append(starts_control ? kQuoteMark : "");
+    quoted.append(character).append(may_open_control(text.substr(character.data() - text.data())) ? kQuoteMark : "");
   }
   const SearchReserve reserve;
   // Normalising may turn other characters into a control token's spelling, as NFKC does with full-width ones.

@@ -37,6 +37,7 @@ class Tokenizer {
   /// The text that gives the token, and the token's text for the decoder. Both throw UserError for an unknown token.
   std::string spelling_of(Token token) const;
   std::string decoder_input(Token token) const;
+  bool may_open_control(std::string_view text) const;
 
   Vocabulary vocabulary_;
   Rules rules_;
@@ -45,7 +46,10 @@ class Tokenizer {
   /// Added tokens that are matched before normalising, and those that are matched after it.
   AddedTokens verbatim_;
   AddedTokens normalized_;
-  AddedTokens controls_;  ///< For `quote`.
+  // For `quote`.
+  AddedTokens controls_;
+  AddedTokens template_tags_;
+  std::array<bool, 256> opens_controls_{};  ///< By the first byte.
 };
 
 }  // namespace planish::text

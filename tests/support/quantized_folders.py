@@ -83,16 +83,18 @@ def random_groups(rng, shape, bits, group, symmetric=False):
     return rng.integers(0, 2**bits, shape), zeros, scales, np.arange(inputs) // (inputs if group == -1 else group)
 
 
-def gptq(bits=4, group_size=32, sym=False, desc_act=False, checkpoint_format="gptq"):
+def gptq(bits=4, group_size=32, sym=False, desc_act=False, checkpoint_format="gptq", maker="7.8.0"):
     def quantize(rng, array):
         codes, zeros, scales, groups = random_groups(rng, array.shape, bits, group_size, sym)
         groups = rng.permutation(groups) if desc_act else groups
         stored = (zeros - (checkpoint_format == "gptq")) % 2**bits
         parts = {"qweight": in_words(codes, bits).T, "qzeros": in_words(stored.T, bits), "scales": scales.T}
+        if maker == "2.2.0":
+            parts["qzeros"] = (in_words(zeros.T, bits).view("u4") - np.uint32((2**32 - 1) // (2**bits - 1))).view("i4")
         return parts | {"g_idx": groups.astype(np.int32)}, (codes - zeros[:, groups]) * scales[:, groups].astype(float)
 
     settings = {"quant_method": "gptq", "bits": bits, "group_size": group_size, "sym": sym, "desc_act": desc_act}
-    return settings | {"checkpoint_format": checkpoint_format}, quantize
+    return settings | {"checkpoint_format": checkpoint_format, "meta": {"quantizer": [f"gptqmodel:{maker}"]}}, quantize
 
 
 def awq(version="gemm", group_size=32):

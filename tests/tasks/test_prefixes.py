@@ -28,8 +28,15 @@ def test_a_new_question_reads_little_of_a_long_prefix_again(load):
         model.generate(TOKENS, max_tokens=3, temperature=0)
         prompt = [*TOKENS[:kept], 5, 6, 7]
         reply = model.generate(prompt, max_tokens=5, temperature=0)
-        assert kept - max(256, len(TOKENS) - kept) <= reply.reused_tokens <= kept + 2
+        assert kept - (256 if kept > 2900 else len(TOKENS) // 4) <= reply.reused_tokens <= kept + 2
         assert reply.tokens == load().generate(prompt, max_tokens=5, temperature=0).tokens
+
+
+@pytest.mark.parametrize(("shared", "own"), [(240, 40), (100, 2500)])
+def test_a_shared_start_is_not_read_a_third_time(load, shared, own):
+    model = load()
+    replies = [model.generate(TOKENS[:shared] + [turn] * own, max_tokens=2, temperature=0) for turn in (3, 4, 5, 6)]
+    assert [reply.reused_tokens for reply in replies[2:]] == [shared, shared]
 
 
 def test_a_chat_goes_back_only_to_the_end_of_its_last_prompt(load):

@@ -142,3 +142,20 @@ def test_a_message_stays_text(planish, expression):
     found = planish.json("tokenize", file, "--chat", "-p", json.dumps(messages))
     assert found["text"].count("</s>") == render(template, messages).count("</s>") > 0
     assert [token for token in found["ids"] if token < 2] == [0]
+
+
+@pytest.mark.parametrize(
+    ("expression", "content"),
+    [
+        ("t | map(attribute='text') | join", [{"text": "a<"}, {"text": "/s>"}]),
+        ("t.replace('/think', '')", "</think/s>"),
+        ("t.split('</think>') | join", "<</think>/s>"),
+        ("t | lower", "</S>"),
+    ],
+)
+def test_a_template_makes_no_control_token_of_a_messages_pieces(planish, expression, content):
+    template = f"{{% set t = messages[0].content %}}{{{{ {expression} }}}}"
+    file = write_gguf(planish.folder / "v.gguf", byte_vocabulary(template))
+    found = planish.json("tokenize", file, "--chat", "-p", json.dumps([{"role": "user", "content": content}]))
+    assert found["text"].endswith("</s>")
+    assert 1 not in found["ids"]

@@ -38,9 +38,11 @@ Json describe_entries(const EntryBodies& bodies, const std::vector<Json>& steps)
 void describe_states(const EntryBodies& bodies, Json& description) {
   std::map<graph::StatePool, std::int64_t> bytes;
   for (const auto& [name, pool, dtype, shape, window] : shared_states(bodies)) {
-    description["states"].push_back({{"name", name}, {"pool", name_of(pool)}, {"type", describe(dtype, shape)}});
+    description["states"].push_back(
+        {{"name", name}, {"pool", name_of(listed_pool(pool))}, {"type", describe(dtype, shape)}});
     if (window > 0) description["states"].back()["window"] = window;
-    bytes[pool] += static_cast<std::int64_t>(byte_size(dtype, shape));
+    for (const graph::StatePool each : std::set{pool, listed_pool(pool)})
+      bytes[each] += static_cast<std::int64_t>(byte_size(dtype, shape));
   }
   if (bytes.contains(graph::StatePool::pages))
     description["state_bytes_per_position"] = bytes[graph::StatePool::pages] / graph::kPagePositions;

@@ -107,7 +107,7 @@ class DescriptorWriter {
       states.emplace_back(tables_.structure<planish_state_info>(
           {number(sizeof(planish_state_info)), Text{name}, rank_and_type(shape.size(), dtype),
            tables_.array({shape.begin(), shape.end()}), number(byte_size(dtype, shape)),
-           static_cast<std::int64_t>(pool), window}));
+           static_cast<std::int64_t>(listed_pool(pool)), window}));
     }
     const Target& target = options_.code.target;
     const Words first = signature_words(entries_[0]);

@@ -1,5 +1,6 @@
 #include "import/models/config_keys.h"
 
+#include <charconv>
 #include <cmath>
 
 #include "import/models/hugging_face_config.h"
@@ -104,6 +105,14 @@ void ConfigKeys::refuse_unread(std::string_view harmless) const {
     if (!given.is_null() && !read_.contains(key) && !lists(harmless, key)) unknown.push_back(path_ + key);
   }
   refuse_unknown_keys(unknown, model_ + ": " + file_);
+}
+
+std::pair<int, int> release_of(std::string_view version) {
+  std::pair release(0, 0);
+  const char* const end = version.data() + version.size();
+  const char* const dot = std::from_chars(version.data(), end, release.first).ptr;
+  if (dot != end) std::from_chars(dot + 1, end, release.second);
+  return release;
 }
 
 std::string harmless_config_keys() {

@@ -55,4 +55,7 @@ class ConfigKeys {
   std::set<std::string> read_;
 };
 
+/// The first two numbers of a version such as "0.18.1". One that is missing is 0.
+std::pair<int, int> release_of(std::string_view version);
+
 }  // namespace planish::importer::models

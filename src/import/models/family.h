@@ -74,9 +74,10 @@ struct CheckpointFormat {
   std::string names;
   /// Such pairs for the tensors whose names do not end alike: "ssm_dt.bias=linear_attn.dt_bias".
   std::string_view whole_names = {};
-  std::string_view root = {};     ///< A prefix of its names, beyond "model", "transformer" and "language_model".
-  std::string_view skipped = {};  ///< Words, one of which is in the name of each tensor that text does not need.
-  bool is_transposed = false;     ///< The matrices of its blocks are [inputs, outputs].
+  std::string_view root = {};          ///< A prefix of its names, beyond "model", "transformer" and "language_model".
+  std::string_view skipped = {};       ///< Words, one of which is in the name of each tensor that text does not need.
+  bool is_transposed = false;          ///< The matrices of its blocks are [inputs, outputs].
+  bool has_transposed_stacks = false;  ///< Its stacks of floats are [experts, inputs, outputs].
   bool has_tensorflow_names = false;
   /// Undoes what another library changed in transformers' tensors, which have GGUF's names already.
   void (*restore)(std::vector<io::LazyTensor>& tensors) = nullptr;

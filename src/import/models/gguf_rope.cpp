@@ -23,7 +23,7 @@ void apply_yarn(Hyperparameters& model, double base, double factor, double origi
   const auto pair_that_turns = [&](double times) {
     return pairs * std::log(original / (times * 2 * std::numbers::pi)) / std::log(base);
   };
-  const bool truncates = keys.flag("rope.scaling.yarn_truncate", true);
+  const bool truncates = keys.flag("rope.scaling.yarn_truncate", model.truncates_yarn);
   const double beta_fast = keys.positive("rope.scaling.yarn_beta_fast", 32);
   const double beta_slow = keys.positive("rope.scaling.yarn_beta_slow", 1);
   note_unless_own("rope.scaling.yarn_beta_fast", beta_fast != 32);

@@ -99,7 +99,7 @@ class RopeTranslation {
     for (const std::string key : {"beta_fast", "beta_slow"}) {
       if (const double beta = rope_.positive_or_off(key); beta > 0) out_.real("rope.scaling.yarn_" + key, beta);
     }
-    if (!rope_.flag("truncate", true)) out_.flag("rope.scaling.yarn_truncate", false);
+    out_.flag("rope.scaling.yarn_truncate", rope_.flag("truncate", true));
     const double usual = yarn_magnitude(factor);
     const double own = rope_.positive_or_off("mscale");
     const double shared = rope_.positive_or_off("mscale_all_dim");

@@ -76,6 +76,7 @@ struct Hyperparameters {
   std::int64_t rotated = 0;           ///< How many features of a head RoPE rotates.
   Extents has_rope;                   ///< For each layer.
   layers::RopePairing rope_pairing = layers::RopePairing::halves;
+  bool truncates_yarn = true;  ///< For a file that does not say.
   layers::RopeFrequencies rope;
   layers::RopeFrequencies window_rope;  ///< For the layers that have a window.
 };

@@ -27,6 +27,8 @@ inline constexpr std::array kStatePools{StatePool::pages, StatePool::slots, Stat
 inline constexpr std::int64_t kPagePositions = 64;
 
 std::string name_of(StatePool pool);
+/// The pool that a library lists a state in. Only a session that asks for it keeps window pages apart.
+inline StatePool listed_pool(StatePool pool) { return pool == StatePool::window_pages ? StatePool::pages : pool; }
 /// The name of the size that counts a pool's pages or slots.
 inline std::string size_name_of(StatePool pool) { return "$" + name_of(pool); }
 

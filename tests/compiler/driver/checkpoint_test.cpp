@@ -106,21 +106,22 @@ TEST_P(Checkpoints, GoingBackAtRandomGivesTheSameBits) {
       length = prefix_within(length - random.below(1 + (random.below(2) == 0 ? length : length / 10)));
       library.check(api.truncate_state(handle, length));
     }
-    if (random.below(3) > 0) library.check(api.checkpoint_state(handle, 5));
+    if (random.below(3) > 0) library.check(api.checkpoint_state(handle, 5, turn % 7 == 0 ? 1 : 0));
     const std::int64_t count = std::min(kLongest - length, 1 + random.below(random.below(2) == 0 ? 3 : 150));
     ASSERT_TRUE(count == 0 || gives_same_bits(range(length, count))) << "turn " << turn;
     length += count;
   }
 }
 
-TEST_P(Checkpoints, WhatIsReadAgainIsInProportionToTheWayBack) {
+TEST_P(Checkpoints, AreSpreadOverTheSequenceAndStayAtAFork) {
   for (std::int64_t first = 0; first < kLongest; first += 50) {
-    library.check(api.checkpoint_state(handle, 8));
+    library.check(api.checkpoint_state(handle, 8, first == 50 ? 1 : 0));
     ASSERT_TRUE(gives_same_bits(range(first, 50)));
   }
   for (std::int64_t length = 0; length <= kLongest; ++length)
-    ASSERT_LE(length - prefix_within(length), kLongest - length + 100) << length;
-  EXPECT_EQ(api.checkpoint_state(handle, 0), PLANISH_INVALID_ARGUMENT);
+    ASSERT_LE(length - prefix_within(length), kLongest / 4) << length;
+  EXPECT_GE(prefix_within(60), 50);
+  EXPECT_EQ(api.checkpoint_state(handle, 0, 0), PLANISH_INVALID_ARGUMENT);
 }
 
 TEST_P(Checkpoints, ABatchForksTheOwnSequenceAndStartsOthersInUsedMemory) {
@@ -173,8 +174,8 @@ TEST(SlidingWindows, WithoutAPoolOfTheirOwnKeepEveryPosition) {
     session.run();
   }
   EXPECT_EQ(library.api().truncate_state(session.handle(), 100), PLANISH_OK);
-  session.select_entry("batch");
-  EXPECT_THROW(session.set_inputs({{"window_table", HostTensor::of(ElementType::i64, {1, 1}, Extents{0})}}), UserError);
+  for (const planish_state_info* state : std::span(library.api().info->states, library.api().info->num_states))
+    EXPECT_EQ(state->pool, PLANISH_PAGES);
 }
 
 INSTANTIATE_TEST_SUITE_P(Memories, Checkpoints, testing::Values(Memory::window, Memory::recurrent, Memory::both));

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from gguf import GGUFWriter
+from gguf import GGUFReader, GGUFWriter
 from safetensors.numpy import save_file
 
 import planish as package
@@ -169,6 +169,50 @@ def test_a_library_takes_another_adapter_by_pack(planish, tmp_path, case):
     assert "compiled already, so --lora" in planish.error("generate", "model.so", "--lora=other", "-p", "a", status=2)
 
 
+@pytest.mark.parametrize("hidden", [32, 96])
+def test_an_early_peft_took_stacks_for_their_transposes(tmp_path, hidden):
+    config, weights = llama(64, hidden, experts=3)
+    rng = np.random.default_rng(0)
+    a, b = (rng.normal(0, 0.1, shape).astype("f4") for shape in [(3 * RANK, 2 * hidden), (64, 3 * RANK)])
+    module = "base_model.model.model.layers.0.mlp.experts"
+    settings = {"target_parameters": ["mlp.experts.gate_up_proj"], "peft_version": "0.18.1"}
+    write_adapter(tmp_path / "adapter", {f"{module}.lora_A.weight": a, f"{module}.lora_B.weight": b}, **settings)
+    base = small.write_folder(tmp_path / "base", config, weights)
+    changes = ALPHA / RANK * np.einsum("ore,eri->eio", b.reshape(64, RANK, 3), a.reshape(3, RANK, -1))
+    for expert, change in enumerate(changes):
+        for name, part in zip(("w1", "w3"), np.split(change, 2), strict=True):
+            weights[f"model.layers.0.block_sparse_moe.experts.{expert}.{name}.weight"] += part
+    expected = small.logits_of(small.write_folder(tmp_path / "merged", config, weights), exact=True, opt_level=0)
+    assert_same_logits(base, expected, exact=True, opt_level=0, lora=tmp_path / "adapter")
+
+
+@pytest.mark.parametrize("name", ["qwen3_5_moe_text", "gemma4-shared"])
+def test_an_adapter_fits_a_gguf_file_with_fused_projections(planish, tmp_path, name):
+    config, weights, _ = small.recorded(name)
+    tensors, _ = adapted(
+        weights, lambda name, _: bool(re.search(r"language_model.*[qkv]_proj|^model.layers.*[qkv]_proj", name))
+    )
+    write_adapter(tmp_path / "adapter", tensors)
+    planish("convert", small.write_folder(tmp_path / "base", config, weights), "apart.gguf")
+    reader = GGUFReader(tmp_path / "apart.gguf")
+    writer = GGUFWriter(tmp_path / "fused.gguf", reader.fields["general.architecture"].contents())
+    for key, field in reader.fields.items():
+        if not key.startswith("GGUF.") and key != "general.architecture":
+            writer.add_key_value(key, field.contents(), field.types[0], field.types[-1])
+    arrays = {tensor.name: tensor.data for tensor in reader.tensors}
+    for values in [key for key in arrays if key.endswith("attn_v.weight")]:
+        parts = [arrays.pop(values.replace("_v.", f"_{part}.")) for part in "qkv"]
+        arrays[values.replace("_v.", "_qkv.")] = np.concatenate(parts)
+    for key, array in arrays.items():
+        writer.add_tensor(key, array)
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+    options = {"lora": tmp_path / "adapter", "opt_level": 0}
+    assert_same_logits(tmp_path / "fused.gguf", small.logits_of(tmp_path / "apart.gguf", **options), **options)
+
+
 Q = "base_model.model.model.layers.0.self_attn.q_proj"
 
 
@@ -181,6 +225,7 @@ Q = "base_model.model.model.layers.0.self_attn.q_proj"
         ({"alora_invocation_tokens": [5]}, {}, "alora_invocation_tokens"),
         ({"use_novelty": True}, {}, "unknown key use_novelty"),
         ({"rank_pattern": {"(": 2}}, {}, "rank_pattern.*regular expressions"),
+        ({"rank_pattern": {"(.*)*(.*)*(.*)*\\d\\d": 2}}, {}, "regular expression"),
         ({"r": 4}, {}, "lora_A.*expected 4 rows"),
         ({"use_dora": True}, {}, "lora_magnitude_vector.*missing"),
         ({}, {f"{Q}.lora_B.weight": None}, "q_proj.lora_B.*missing"),

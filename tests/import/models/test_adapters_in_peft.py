@@ -16,6 +16,7 @@ TABLES = {"target_modules": ["embed_tokens", "lm_head", "k_proj"]}
 
 CASES = {
     "patterns": ("llama", EVERY | PATTERNS | {"use_rslora": True}),
+    "first-pattern": ("llama", EVERY | {"alpha_pattern": {"v_proj": 60, ".*_proj": 3}}),
     "dora": ("llama-linear", EVERY | {"use_dora": True, "bias": "all"}),
     "tied-tables": ("llama-3", TABLES),
     "tied-terms": ("llama-3", {"target_modules": ["embed_tokens"], "ensure_weight_tying": True}),

@@ -196,3 +196,15 @@ def test_types_are_chosen_alike_from_a_folder_and_from_gguf(planish, converted, 
     assert types == types_of(planish.folder / "from_folder.gguf")
     assert types["output_norm.weight"] == "F32"
     assert types.get("output.weight", types["token_embd.weight"]) == ("Q8_0" if "q4" in option else "F16")
+
+
+@pytest.mark.parametrize(
+    ("name", "published"),
+    [
+        ("olmo3", {"*.rope.scaling.attn_factor": float(1 + 0.1 * np.log(8))}),
+        ("gpt_oss-clamped", {"*.rope.scaling.yarn_truncate": small.ABSENT}),
+    ],
+)
+def test_a_file_as_it_is_published_runs_as_its_model_was_trained(converted, name, published):
+    logits = small.logits_of(converted(name, published), opt_level=0)
+    np.testing.assert_allclose(logits[:, :: small.RECORDED_EVERY], small.recorded(name)[2], rtol=0, atol=2e-4)

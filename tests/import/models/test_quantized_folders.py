@@ -14,6 +14,8 @@ from support.quantized_folders import assert_same_logits, assert_same_values, aw
 
 METHODS = {
     "gptq-2": gptq(2),
+    "gptq-2-borrowing": gptq(2, maker="2.2.0"),
+    "gptq-4-borrowing": gptq(4, maker="2.2.0"),
     "gptq-3": gptq(3, 128),
     "gptq-4-v2": gptq(4, 64, checkpoint_format="gptq_v2"),
     "gptq-4-symmetric": gptq(4, 128, sym=True),
@@ -143,6 +145,7 @@ def test_an_old_gptq_folder_has_its_own_file_names_and_biases_of_zero(planish, t
     ("method", "kind"),
     [
         (gptq(4, 128, sym=True), "Q4_0"),
+        ((gptq(4, 32, sym=True)[0] | {"dynamic": {"lm_head": {}}}, gptq(4, 32, sym=True)[1]), "Q4_0"),
         (gptq(8, 32, sym=True), "Q8_0"),
         (mlx(dtype=np.float16), "Q4_1"),
         (mlx("mxfp4", 4, 32), "MXFP4"),
@@ -187,6 +190,7 @@ COMPRESSED = {"quant_method": "compressed-tensors", "config_groups": {}}
         (COMPRESSED | {"format": "marlin-24"}, {}, "format.*marlin-24.*pack-quantized"),
         (COMPRESSED | {"sparsity_config": {"format": "sparse-bitmask"}}, {}, "sparsity_config.format"),
         (COMPRESSED | {"transform_config": {"config_groups": {"u": {}}}}, {}, "transform_config"),
+        ({"rotation": "hadamard"}, {}, "rotation.*hadamard"),
         ({"bits": 5}, {}, "bits is 5"),
         ({"bits": 8}, {}, "qzeros.*expected the shape"),
         ({"group_size": 64}, {}, "scales.*expected the shape"),

@@ -47,7 +47,7 @@ void apply_peft(const Repository& repository, const io::TensorFile& tensors, con
     throw io::bad_file(io::Cause::missing_file, {name}, "found no {} beside it, which gives its scale", kAdapterConfig);
   claim_for_adapter(model, name);
   const std::int64_t before = model.file.at("token_embd.weight", {-1, -1}).shape()[0];
-  model.file = with_peft_adapter(model.file, read_peft(read_json(config), tensors, name), name);
+  model.file = with_peft_adapter(model.file, read_peft(*config, tensors, name), name);
   const std::int64_t size = model.file.at("token_embd.weight").shape()[0];
   if (size != before && !model.folder) {
     throw io::bad_file(io::Cause::unsupported, {name},
@@ -83,7 +83,7 @@ std::string name_of_base(const Repository& repository, const std::string& name) 
       if (std::filesystem::is_directory(folder, absent)) return folder;
     }
   }
-  if (base.empty() || lists("/* .* ~*", base) || std::ranges::count(base, '/') > 1 ||
+  if (base.empty() || lists("/* .* ~*", base) || std::ranges::count(base, '/') != 1 ||
       base.find('@') != std::string::npos) {
     keys.refuse("base_model_name_or_path",
                 fmt::format("a folder or a name on the hub; or name the base as the model, and this as {}",

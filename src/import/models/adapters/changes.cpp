@@ -37,6 +37,7 @@ TensorFile with_tensors(const TensorFile& model, const std::vector<LazyTensor>& 
 struct FusedMatrix {
   std::string stem;
   std::vector<std::pair<std::string, std::int64_t>> parts;
+  std::int64_t layer = -1;  ///< Or -1 for every layer.
 };
 
 /// The same tensors, with each that belongs to a `fused` matrix cut into its parts.
@@ -47,7 +48,7 @@ std::vector<LazyTensor> cut_apart(const std::vector<LazyTensor>& tensors, const 
   std::vector<LazyTensor> result;
   for (const LazyTensor& tensor : tensors) {
     const bool has_rows = lists("*.weight *.bias *.lora_b", tensor.name());
-    if (stem_of(tensor.name()) != fused.stem ||
+    if (stem_of(tensor.name()) != fused.stem || (fused.layer >= 0 && layer_of(tensor.name()) != fused.layer) ||
         (has_rows && (tensor.shape().size() <= axis || tensor.shape()[axis] != total))) {
       result.push_back(tensor);
       continue;
@@ -69,12 +70,18 @@ std::vector<LazyTensor> unfused(std::vector<LazyTensor> tensors, const TensorFil
   const Hyperparameters settings(model, 0);
   tensors = cut_apart(tensors, {"ffn_gate_up_exps",
                                 {{"ffn_gate_exps", settings.expert_hidden}, {"ffn_up_exps", settings.expert_hidden}}});
-  if (settings.family.folder.names.find("attn_qkv=") != std::string::npos) return tensors;
-  const std::int64_t kv_heads = std::ranges::max(settings.kv_heads);
-  return cut_apart(tensors, {"attn_qkv",
-                             {{"attn_q", settings.heads * settings.key_length},
-                              {"attn_k", kv_heads * settings.key_length},
-                              {"attn_v", kv_heads * settings.value_length}}});
+  if (settings.family.folder.names.find("attn_q=") == std::string::npos) return tensors;
+  for (std::int64_t layer = 0; layer < settings.layers; ++layer) {
+    // A delta net has a matrix of this name too, which stays whole.
+    const LazyTensor* fused = model.find(fmt::format("blk.{}.attn_qkv.weight", layer));
+    if (!fused || fused->shape().empty() || !model.find(fmt::format("blk.{}.attn_output.weight", layer))) continue;
+    const std::int64_t own = settings.windows[layer] > 0 ? settings.window_head_length : 0;
+    const std::int64_t keys = settings.kv_heads[layer] * (own > 0 ? own : settings.key_length);
+    const std::int64_t values = settings.kv_heads[layer] * (own > 0 ? own : settings.value_length);
+    if (const std::int64_t queries = fused->shape()[0] - keys - values; queries > 0)
+      tensors = cut_apart(tensors, {"attn_qkv", {{"attn_q", queries}, {"attn_k", keys}, {"attn_v", values}}, layer});
+  }
+  return tensors;
 }
 
 TensorFile unfused(const TensorFile& model) {
@@ -200,7 +207,9 @@ TensorFile with_peft_adapter(const TensorFile& base, const PeftAdapter& adapter,
   model = with_replacements(model, peft_replacements(model, adapter, map, name));
   PlacedTerms factors;
   PlacedTerms magnitudes;
-  for (const auto& [matrix, update] : adapter.updates) {
+  const bool swaps_stacks = adapter.takes_stacks_as_transposed && !map.format().has_transposed_stacks;
+  for (const auto& [matrix, given] : adapter.updates) {
+    const LowRankUpdate update = swaps_stacks && given.a.shape().size() == 3 ? transposed_stacks(given) : given;
     Extents shape = update.b.shape();
     shape.back() = update.a.shape().back();
     for (const MatrixPlace& place : map.places_of(matrix, shape)) {

@@ -1,15 +1,17 @@
 #include "import/models/adapters/peft.h"
 
 #include <cmath>
-#include <regex>
 
+#include "base/file.h"
 #include "base/text.h"
 #include "import/models/computed_tensor.h"
 #include "import/models/config_keys.h"
 #include "import/models/family.h"
+#include "import/models/importers.h"
 #include "import/models/rows.h"
 #include "io/tensors/conversion.h"
 #include "ir/graph/reference.h"
+#include "text/pattern.h"
 
 namespace planish::importer::models {
 namespace {
@@ -20,38 +22,40 @@ using Json = nlohmann::json;
 
 /// These say where the adapter came from, how it was trained, or which layers it has, which its tensors tell too.
 constexpr std::string_view kHarmlessPeftKeys =
-    "auto_mapping base_model_name_or_path revision peft_version inference_mode lora_dropout target_modules "
+    "auto_mapping base_model_name_or_path revision inference_mode lora_dropout target_modules "
     "exclude_modules layers_to_transform layers_pattern fan_in_fan_out bias megatron_core qalora_group_size "
     "eva_config loftq_config corda_config astra_config lora_ga_config velora_config runtime_config unsloth_*";
 
 /// The part of a module's name that PEFT adds each time that it wraps the module.
 constexpr std::string_view kWrapped = ".base_layer";
 
-/// A setting that the modules which match a pattern have their own value of.
+/// A setting that the modules which match a pattern have their own value of. The first pattern in the file wins.
 class PatternedSetting {
  public:
-  PatternedSetting(ConfigKeys& keys, const std::string& key, const std::string& patterns_key)
+  /// `in_order` is the file again, since `keys` has sorted it.
+  PatternedSetting(ConfigKeys& keys, const nlohmann::ordered_json& in_order, const std::string& key,
+                   const std::string& patterns_key)
       : usual_(keys.positive_or_off(key, 8)) {
-    constexpr std::size_t kLongestPattern = 1000;
     ConfigKeys patterns = keys.nested(patterns_key);
-    for (const auto& entry : keys.value(patterns_key).items()) {
-      if (entry.key().size() > kLongestPattern) keys.refuse(patterns_key, "shorter patterns");
+    if (patterns.empty()) return;
+    for (const auto& entry : in_order.at(patterns_key).items()) {
+      const double value = patterns.positive_or_off(entry.key());
       try {
-        own_.emplace_back(std::regex("(.*\\.)?(" + entry.key() + ")"), patterns.positive_or_off(entry.key()));
-      } catch (const std::regex_error&) {
-        keys.refuse(patterns_key, fmt::format("regular expressions, which '{}' is not", entry.key()));
+        own_.emplace_back(text::Pattern::untrusted_regex(R"(\A(?:.*\.)?(?:)" + entry.key() + R"()\z)"), value);
+      } catch (const UserError& error) {
+        keys.refuse(patterns_key, fmt::format("regular expressions: {}", error.what()));
       }
     }
   }
 
   double of(const std::string& module) const {
-    const auto found = std::ranges::find_if(own_, [&](const auto& own) { return std::regex_match(module, own.first); });
+    const auto found = std::ranges::find_if(own_, [&](const auto& own) { return own.first.occurs_in(module); });
     return found == own_.end() ? usual_ : found->second;
   }
 
  private:
   double usual_;
-  std::vector<std::pair<std::regex, double>> own_;
+  std::vector<std::pair<text::Pattern, double>> own_;
 };
 
 /// PEFT writes each of its features, and most of them are off.
@@ -98,17 +102,18 @@ LazyTensor restrided(const LazyTensor& tensor, const Extents& shape, const Exten
 
 class PeftReader {
  public:
-  PeftReader(const Json& config, std::string adapter)
+  PeftReader(const Json& config, const nlohmann::ordered_json& in_order, std::string adapter)
       : adapter_(std::move(adapter)),
         keys_(without_unused_features(config), adapter_, "", "adapter_config.json"),
-        rank_(keys_, "r", "rank_pattern"),
-        alpha_(keys_, "lora_alpha", "alpha_pattern"),
+        rank_(keys_, in_order, "r", "rank_pattern"),
+        alpha_(keys_, in_order, "lora_alpha", "alpha_pattern"),
         is_rank_stabilized_(keys_.flag("use_rslora", false)),
         has_magnitudes_(keys_.flag("use_dora", false)),
         keeps_ties_(keys_.flag("ensure_weight_tying", false)),
         parameters_(names_under(keys_, "target_parameters")),
         saved_modules_(names_under(keys_, "modules_to_save")) {
     check_variant(keys_);
+    result_.takes_stacks_as_transposed = release_of(keys_.text("peft_version", "")) < std::pair(0, 19);
     keys_.refuse_unread(kHarmlessPeftKeys);
   }
 
@@ -232,8 +237,19 @@ LazyTensor scaled_factor(const LazyTensor& factor, double scale) {
   });
 }
 
-PeftAdapter read_peft(const Json& config, const io::TensorFile& tensors, const std::string& adapter) {
-  return PeftReader(config, adapter).read(tensors);
+LowRankUpdate transposed_stacks(const LowRankUpdate& update) {
+  const auto swapped = [](const LazyTensor& stack) {
+    const Extents& shape = stack.shape();
+    return restrided(stack, {shape[0], shape[2], shape[1]}, {shape[1] * shape[2], 1, shape[2]});
+  };
+  return {swapped(update.b), swapped(update.a), update.magnitudes};
+}
+
+PeftAdapter read_peft(const std::string& config, const io::TensorFile& tensors, const std::string& adapter) {
+  const Json checked = read_json(config);
+  const Buffer file = map_file(config);
+  const text::SearchReserve reserve;
+  return PeftReader(checked, nlohmann::ordered_json::parse(io::as_text(file.bytes())), adapter).read(tensors);
 }
 
 }  // namespace planish::importer::models

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <map>
-#include <nlohmann/json_fwd.hpp>
 #include <set>
 
 #include "io/tensors/tensor_file.h"
@@ -23,10 +22,16 @@ struct PeftAdapter {
   std::vector<io::LazyTensor> replacements;
   /// The names of those that were trained as copies, and so are no longer tied to another tensor.
   std::set<std::string> copies;
+  /// Before its release 0.19, PEFT took every stack for [experts, inputs, outputs].
+  bool takes_stacks_as_transposed = false;
 };
 
-/// `config` is adapter_config.json. Throws FormatError, naming `adapter`, for what is not plain LoRA, rsLoRA or DoRA.
-PeftAdapter read_peft(const nlohmann::json& config, const io::TensorFile& tensors, const std::string& adapter);
+/// The update of the transposes of a stack's matrices.
+LowRankUpdate transposed_stacks(const LowRankUpdate& update);
+
+/// `config` is the path of adapter_config.json. Throws FormatError, naming `adapter`, for what is not plain LoRA,
+/// rsLoRA or DoRA.
+PeftAdapter read_peft(const std::string& config, const io::TensorFile& tensors, const std::string& adapter);
 
 /// `factor` in f32, times `scale`.
 io::LazyTensor scaled_factor(const io::LazyTensor& factor, double scale);

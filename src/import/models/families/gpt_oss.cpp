@@ -64,6 +64,7 @@ void read_keys(Hyperparameters& model) {
   model.read_windows(kWindows);
   model.read_experts(model.hidden[0]);
   if (model.experts == 0) model.keys.refuse("expert_count", "at least 1");
+  model.truncates_yarn = false;  // The model was trained so, but llama.cpp's converter leaves the key out.
   model.read_rope();
   if (model.keys.has("rope.freq_base_swa"))
     model.window_rope = model.scaled_rope(model.keys.positive("rope.freq_base_swa", 0));
@@ -96,16 +97,18 @@ Value forward(Decoder& model) {
 }  // namespace
 
 std::vector<Family> describe() {
-  return {
-      {.architecture = "gpt-oss",
-       .model_types = {{"gpt_oss", kDefaults, read_config}},
-       .spelling = {.activation = ""},
-       .config_keys = "swiglu_alpha swiglu_limit experts_per_token initial_context_length",
-       .gguf_keys = "expert_count expert_used_count planish.swiglu_alpha planish.swiglu_limit",
-       .biases = "ffn_gate_inp ffn_gate_exps ffn_up_exps ffn_down_exps",
-       .folder = {.names = std::string(kNames) + kUsualTensorNames, .whole_names = kWholeNames, .split = split_experts},
-       .read_keys = read_keys,
-       .forward = forward}};
+  return {{.architecture = "gpt-oss",
+           .model_types = {{"gpt_oss", kDefaults, read_config}},
+           .spelling = {.activation = ""},
+           .config_keys = "swiglu_alpha swiglu_limit experts_per_token initial_context_length",
+           .gguf_keys = "expert_count expert_used_count planish.swiglu_alpha planish.swiglu_limit",
+           .biases = "ffn_gate_inp ffn_gate_exps ffn_up_exps ffn_down_exps",
+           .folder = {.names = std::string(kNames) + kUsualTensorNames,
+                      .whole_names = kWholeNames,
+                      .has_transposed_stacks = true,
+                      .split = split_experts},
+           .read_keys = read_keys,
+           .forward = forward}};
 }
 
 }  // namespace planish::importer::models::gpt_oss

@@ -1,4 +1,6 @@
 // OLMo 2, which normalises what each branch gives and not what it takes, and OLMo 3, which adds sliding windows.
+#include <cmath>
+
 #include "family_files.h"
 
 namespace planish::importer::models::olmo2 {
@@ -30,6 +32,11 @@ void read_olmo3(ConfigReader& config) {
 void read_keys(Hyperparameters& model) {
   model.read_windows(kWindows);
   model.read_rope();
+  // Published files have YaRN's whole magnitude under this key, where others have only a further factor.
+  const double further = model.keys.positive("rope.scaling.attn_factor", 1);
+  if (model.keys.string("rope.scaling.type", "") == "yarn" &&
+      std::abs(further / yarn_magnitude(model.keys.non_negative("rope.scaling.factor", 1)) - 1) < 1e-4)
+    model.rope.magnitude /= further;
   const double base = model.keys.positive("rope.freq_base", kUsualRopeBase);
   const double window_base = model.keys.positive("rope.freq_base_swa", base);
   model.note_unfollowed("rope.freq_base_swa", window_base != base);

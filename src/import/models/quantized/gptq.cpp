@@ -39,6 +39,24 @@ LazyTensor with_centred_zero_points(const LazyTensor& scales, const LazyTensor& 
           }};
 }
 
+/// The first format stores each zero point less one. Up to its release 7.7, GPTQModel subtracts those ones from a whole
+/// word, so that a zero point of 0 borrows from its neighbour.
+bool borrows_between_zero_points(ConfigKeys& keys) {
+  ConfigKeys meta = keys.nested("meta");
+  const nlohmann::json& makers = meta.value("quantizer");
+  return std::ranges::any_of(makers, [](const nlohmann::json& maker) {
+    const std::vector<std::string> parts = split(maker.is_string() ? maker.get<std::string>() : "", ':');
+    return parts.size() == 2 && parts[0] == "gptqmodel" && release_of(parts[1]) <= std::pair(7, 7);
+  });
+}
+
+LazyTensor with_ones_added(const LazyTensor& words, std::int64_t bits) {
+  return computed(words.name(), u32, words.shape(), [=](HostTensor& result) {
+    result = read_through(reinterpreted(words, u32));
+    for (std::uint32_t& word : result.mutable_values<std::uint32_t>()) word += UINT32_MAX / ((1U << bits) - 1);
+  });
+}
+
 /// An AWQ word holds the codes of eight outputs, the even ones first.
 constexpr int awq_shift(std::int64_t output) { return static_cast<int>(output % 2 * 4 + output % 8 / 2) * kAwqBits; }
 
@@ -118,9 +136,12 @@ void join_gptq(ConfigKeys& keys, LayerParts& parts) {
   const std::string format = lower_case(keys.text(format_key, "gptq"));
   if (!lists("gptq gptq_v2", format)) keys.refuse(format_key, "gptq or gptq_v2");
   keys.require("is_marlin_format", false, "weights that are packed for Marlin");
+  if (!keys.value("rotation").is_null()) keys.refuse("rotation", "none, as rotated activations cannot be run");
   // Under this key, layers have settings of their own. Their shapes tell the widths and the groups.
   const bool is_uniform = keys.value("dynamic").empty();
-  const bool is_symmetric = is_uniform && keys.flag("sym", false);
+  const auto sets_symmetry = [](const nlohmann::json& own) { return own.contains("sym"); };
+  const bool is_symmetric = keys.flag("sym", false) && std::ranges::none_of(keys.value("dynamic"), sets_symmetry);
+  const bool borrows = format == "gptq" && borrows_between_zero_points(keys);
   const std::int64_t usual_bits = keys.count("bits");
   const std::int64_t usual_group = group_length(keys, "group_size");
   for (const std::string& layer : parts.stems(".qweight")) {
@@ -137,7 +158,7 @@ void join_gptq(ConfigKeys& keys, LayerParts& parts) {
     const std::int64_t group = has_own_group ? inputs / groups : std::min(usual_group, inputs);
     const LazyTensor& scales = parts.take_shaped(layer + ".scales", kScaleTypes, {ceil_div(inputs, group), outputs});
     if (scales.shape()[0] != groups) parts.refuse(zeros.name(), "a row for each row of the scales");
-    // The first format stores each zero point less one.
+    const bool adds_to_words = borrows && bits != 3;
     CodedMatrix matrix{
         .place = parts.place(layer + ".weight"),
         .shape = {outputs, inputs},
@@ -146,7 +167,8 @@ void join_gptq(ConfigKeys& keys, LayerParts& parts) {
         .codes = transposed(codes),
         .scales = transposed(scales),
         .tile = {1, group},
-        .zero_points = zero_points_by_row(zeros, outputs, static_cast<int>(bits), format == "gptq" ? 1 : 0),
+        .zero_points = zero_points_by_row(adds_to_words ? with_ones_added(zeros, bits) : zeros, outputs,
+                                          static_cast<int>(bits), format == "gptq" && !adds_to_words ? 1 : 0),
         .column_tiles = take_column_tiles(parts, layer + ".g_idx", inputs, groups)};
     if (is_symmetric) {
       matrix.scales =

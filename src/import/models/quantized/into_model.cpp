@@ -54,6 +54,8 @@ LazyTensor scale_at(const MatrixPlace& place, const LazyTensor& scale) {
 }
 
 LazyTensor times(const LazyTensor& a, const LazyTensor& b, const std::string& file) {
+  if (b.shape() == Extents{1} && a.shape().size() == 1 && a.shape()[0] > 1)
+    return times(a, with_rows(b, Extents(a.shape()[0], 0)), file);
   if (a.shape() != b.shape())
     throw io::bad_file(io::Cause::wrong_shape, {file, a.name()}, "expected {}", describe(b.dtype(), b.shape()));
   return computed(a.name(), ElementType::f32, a.shape(), [=](HostTensor& result) {
