@@ -15,7 +15,9 @@ import numpy as np
 from bench import race
 from bench.abi import Array
 from bench.language_engines import Engine, LlamaCpp, Planish
-from bench.language_models import Sizes, quiet_llama_cpp, write_seeded
+from bench.language_models import quiet_llama_cpp
+from bench.language_seeded import Sizes, write_seeded
+from bench.language_turns import Tokens
 
 # ggml's numbers. The first three are there for comparison.
 TYPES = {"q8_0": 8, "q4_0": 2, "iq4_nl": 20, "mxfp4": 39, "nvfp4": 40, "f8_e4m3": 43, "q1_0": 41, "q2_0": 42}
@@ -49,7 +51,7 @@ def quantized(matrix: Array, dtype: str) -> Array:
 
 @cache
 def pool_of_blocks(dtype: str) -> Array:
-    return quantized(np.random.default_rng(0).standard_normal((512, LONGEST_BLOCK)) * 0.02, dtype)
+    return quantized(np.random.default_rng(0).standard_normal((512, LONGEST_BLOCK), np.float32) * 0.02, dtype)
 
 
 def drawn(generator: np.random.Generator, matrix: Array, dtype: str) -> Array:
@@ -81,7 +83,7 @@ def write_in_type(source: Path, target: Path, dtype: str, encode: Callable[[Arra
     writer.close()
 
 
-def least_seconds(engines: list[Engine], tokens: Array, rounds: int) -> list[float]:
+def least_seconds(engines: list[Engine], tokens: Tokens, rounds: int) -> list[float]:
     """Of this thread's CPU time, which other processes disturb less than they do the clock's."""
 
     def seconds(engine: Engine) -> float:

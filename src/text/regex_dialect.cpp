@@ -148,7 +148,7 @@ class RegexTranslator {
         return part;
       }
       if (count == kDeepestGroups) refuse("too many quantifiers");
-      part = count == 0 ? part + quantifier : fmt::format("(?:{}){}", part, quantifier);
+      part = count == 0 ? fmt::format("{}{}", part, quantifier) : fmt::format("(?:{}){}", part, quantifier);
     }
   }
 

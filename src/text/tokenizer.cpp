@@ -30,10 +30,12 @@ std::vector<AddedTokens::Entry> tags_in(std::string_view source, const std::vect
   constexpr std::size_t kLongestTag = 64;
   constexpr std::size_t kMostTags = 1024;
   std::set<std::string_view> tags;
-  for (std::size_t at = 0; tags.size() < kMostTags && (at = source.find_first_of("<[", at)) != source.npos; ++at) {
+  for (std::size_t at = 0; tags.size() < kMostTags && (at = source.find_first_of("<[", at)) != std::string::npos;
+       ++at) {
     const std::string_view rest = source.substr(at, kLongestTag);
     const std::size_t end = rest.find_first_of(">]'\"\\", 1);
-    if (end != rest.npos && end > 1) tags.insert(rest.substr(0, rest[end] == '>' || rest[end] == ']' ? end + 1 : end));
+    if (end != std::string::npos && end > 1)
+      tags.insert(rest.substr(0, rest[end] == '>' || rest[end] == ']' ? end + 1 : end));
   }
   std::vector<AddedTokens::Entry> entries;
   for (const std::string_view tag : tags) {

@@ -9,7 +9,8 @@ import pytest
 import planish as package
 from bench import weight_types
 from bench.language_engines import LlamaCpp
-from bench.language_models import Sizes, gguf_file, write_seeded
+from bench.language_models import gguf_file
+from bench.language_seeded import Sizes, write_seeded
 
 pytestmark = pytest.mark.models
 

@@ -21,7 +21,7 @@ std::string generate_state_write(Kernel& kernel);
 std::string generate_rows(Kernel& kernel);
 
 std::string generate_attention(Kernel& kernel);
-/// These two are for CPUs and GPUs alike.
+/// A cache's update and the delta rule are generated for CPUs and GPUs alike.
 std::string generate_cache_update(Kernel& kernel);
 std::string generate_delta_rule(Kernel& kernel);
 

@@ -110,7 +110,7 @@ void ConfigKeys::refuse_unread(std::string_view harmless) const {
 std::pair<int, int> release_of(std::string_view version) {
   std::pair release(0, 0);
   const char* const end = version.data() + version.size();
-  const char* const dot = std::from_chars(version.data(), end, release.first).ptr;
+  const char* const dot = std::from_chars(version.data(), version.data() + version.size(), release.first).ptr;
   if (dot != end) std::from_chars(dot + 1, end, release.second);
   return release;
 }

@@ -82,7 +82,7 @@ std::optional<LazyTensor> Weights::bias(const std::string& name, const Extents& 
 }
 
 std::optional<LazyTensor> Weights::scale(const std::string& name, std::int64_t count) const {
-  // This one is for kernels that round activations to the weights' own type.
+  // An input's scale is for kernels that round activations to the weights' own type.
   record_->used.insert(prefix_ + name + ".input_scale");
   if (!model_.file.find(prefix_ + name + ".scale")) return std::nullopt;
   return io::cast(find(name + ".scale", {count}), ElementType::f32, model_.file.name);

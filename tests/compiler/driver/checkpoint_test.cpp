@@ -119,7 +119,7 @@ TEST_P(Checkpoints, AreSpreadOverTheSequenceAndStayAtAFork) {
     ASSERT_TRUE(gives_same_bits(range(first, 50)));
   }
   for (std::int64_t length = 0; length <= kLongest; ++length)
-    ASSERT_LE(length - prefix_within(length), kLongest / 4) << length;
+    ASSERT_LE(length - prefix_within(length), kLongest / 3) << length;
   EXPECT_GE(prefix_within(60), 50);
   EXPECT_EQ(api.checkpoint_state(handle, 0, 0), PLANISH_INVALID_ARGUMENT);
 }

@@ -5,9 +5,9 @@
 
 namespace planish::importer::models {
 
-/// Each returns `model` with the adapter's terms and tensors. Each throws FormatError, naming the adapter, for a tensor
+/// Each returns `base` with the adapter's terms and tensors. Each throws FormatError, naming the adapter, for a tensor
 /// that the model has no place for.
-io::TensorFile with_peft_adapter(const io::TensorFile& model, const PeftAdapter& adapter, const std::string& name);
-io::TensorFile with_gguf_adapter(const io::TensorFile& model, const io::TensorFile& adapter);
+io::TensorFile with_peft_adapter(const io::TensorFile& base, const PeftAdapter& adapter, const std::string& name);
+io::TensorFile with_gguf_adapter(const io::TensorFile& base, const io::TensorFile& adapter);
 
 }  // namespace planish::importer::models

@@ -20,7 +20,7 @@ using io::Cause;
 using io::LazyTensor;
 using Json = nlohmann::json;
 
-/// These say where the adapter came from, how it was trained, or which layers it has, which its tensors tell too.
+/// The keys that say where the adapter came from, how it was trained, or which layers it has, as its tensors do too.
 constexpr std::string_view kHarmlessPeftKeys =
     "auto_mapping base_model_name_or_path revision inference_mode lora_dropout target_modules "
     "exclude_modules layers_to_transform layers_pattern fan_in_fan_out bias megatron_core qalora_group_size "
@@ -168,7 +168,7 @@ class PeftReader {
     std::set<std::pair<bool, std::string>> outermost_first;
     for (const std::string& target : parameters_) {
       const std::string leaf = target.substr(target.rfind('.') + 1);
-      if (("." + module + "." + leaf).ends_with("." + target) &&
+      if (fmt::format(".{}.{}", module, leaf).ends_with("." + target) &&
           (target != leaf || (leaf != "weight") == module.ends_with("experts")))
         outermost_first.emplace(!leaf.starts_with("down"), leaf);
     }

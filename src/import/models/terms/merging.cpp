@@ -110,14 +110,13 @@ io::TensorFile with_merged_matrices(const io::TensorFile& model, const std::set<
   io::TensorFile result = model.without_tensors();
   for (const LazyTensor& tensor : model.tensors()) {
     const std::string matrix = matrix_of(tensor.name());
-    if (!matrices.contains(matrix)) {
-      result.add(tensor);
-    } else if (tensor.name().ends_with(".weight")) {
+    const bool is_merged = matrices.contains(matrix);
+    if (is_merged && tensor.name().ends_with(".weight")) {
       result.add(merged_matrix(model, matrix));
-    } else if (&tensor == scale_of(model, matrix)) {
+    } else if (is_merged && &tensor == scale_of(model, matrix)) {
       // Some families must have a scale for each expert.
       if (matrix.ends_with("_exps")) result.add(filled(tensor.name(), tensor.shape(), 1));
-    } else if (!is_term(tensor)) {
+    } else if (!is_merged || !is_term(tensor)) {
       result.add(tensor);
     }
   }
