@@ -8,8 +8,8 @@ import numpy as np
 
 CONTEXT = 8192  # Of every model here.
 DELTA_HEAD = 128
-# The vectors that do not hold ones. With gains of one, seeded delta nets magnify rounding until no two engines agree.
-VECTORS = {"ssm_a": -0.05, "ssm_norm.weight": 0.1}
+# The vectors that do not hold ones. With gains of one, a seeded hybrid magnifies rounding until no two engines agree.
+VECTORS = {"ssm_a": -0.05, "ssm_norm.weight": 0.05, "post_attention_norm.weight": 0.25}
 Shapes = dict[str, tuple[int, ...]]
 
 

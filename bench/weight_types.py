@@ -16,6 +16,7 @@ from bench import race
 from bench.abi import Array
 from bench.language_engines import Engine, LlamaCpp, Planish
 from bench.language_models import quiet_llama_cpp
+from bench.language_race import LEAST_CORRELATION
 from bench.language_seeded import Sizes, write_seeded
 from bench.language_turns import Tokens
 
@@ -24,8 +25,6 @@ TYPES = {"q8_0": 8, "q4_0": 2, "iq4_nl": 20, "mxfp4": 39, "nvfp4": 40, "f8_e4m3"
 TYPES |= {"tq1_0": 34, "tq2_0": 35, "iq1_s": 19, "iq1_m": 29, "iq2_xxs": 16, "iq2_xs": 17, "iq2_s": 22}
 TYPES |= {"iq3_xxs": 18, "iq3_s": 21}
 LONGEST_BLOCK = 256
-# Of the largest logit. llama.cpp rounds up to 256 activations with one scale.
-TOLERANCE = 0.05
 
 
 @cache
@@ -112,7 +111,7 @@ def main() -> int:
     arguments = parse_arguments()
     sizes = Sizes(2048, 5632, arguments.layers, 32, 4, vocabulary=264)
     prompt = np.random.default_rng(0).integers(0, sizes.vocabulary, arguments.prompt)
-    errors: list[float] = []
+    correlations: list[float] = []
 
     def table_rows(folder: Path) -> Iterator[list[str]]:
         write_seeded(folder / "f16.gguf", sizes)
@@ -122,7 +121,7 @@ def main() -> int:
             size = race.compile_model(file, library, f"--target={arguments.target}").library_bytes / file.stat().st_size
             ours, theirs = Planish(library, 1), LlamaCpp(file, 1, max(arguments.prompt, 256), flash_attention=True)
             expected = theirs.read(prompt[:4])
-            errors.append(np.abs(ours.read(prompt[:4]) - expected).max() / np.abs(expected).max())
+            correlations.append(np.corrcoef(ours.read(prompt[:4]), expected)[0, 1])
             cells = [dtype]
             for tokens, rounds in (prompt[:1], 8 * arguments.rounds), (prompt, arguments.rounds):
                 rates = [len(tokens) / each for each in least_seconds([ours, theirs], tokens, rounds)]
@@ -130,16 +129,16 @@ def main() -> int:
             ours.close()
             file.unlink()
             library.unlink()
-            yield [*cells, f"{errors[-1]:.1e}", f"{size:.3f}"]
+            yield [*cells, f"{correlations[-1]:.4f}", f"{size:.3f}"]
 
     with tempfile.TemporaryDirectory() as folder:
         race.print_table(
             "Tokens a second. The size is the library's over the file's.",
-            ["type", "decoding", "llama.cpp", "ratio", "prefill", "llama.cpp", "ratio", "difference", "size"],
+            ["type", "decoding", "llama.cpp", "ratio", "prefill", "llama.cpp", "ratio", "correlation", "size"],
             table_rows(Path(folder)),
             first_width=8,
         )
-    return 0 if all(error < TOLERANCE for error in errors) else 1
+    return 0 if all(each >= LEAST_CORRELATION for each in correlations) else 1
 
 
 if __name__ == "__main__":

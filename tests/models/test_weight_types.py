@@ -22,7 +22,8 @@ def test_logits_are_those_of_llama_cpp(planish, dtype):
     weight_types.write_in_type(floats, file, dtype, partial(weight_types.drawn, np.random.default_rng(0)))
     expected = LlamaCpp(file, 1, 256, flash_attention=False).read(tokens).copy()
     logits = package.load_language_model(file).logits(tokens.tolist())
-    np.testing.assert_allclose(logits, expected, rtol=0, atol=weight_types.TOLERANCE * np.abs(expected).max())
+    # llama.cpp rounds up to 256 activations with one scale.
+    np.testing.assert_allclose(logits, expected, rtol=0, atol=0.05 * np.abs(expected).max())
 
 
 @pytest.mark.parametrize("dtype", ["mxfp4", "nvfp4"])

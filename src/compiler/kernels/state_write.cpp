@@ -35,17 +35,18 @@ void write_elements(Kernel& kernel, const Shape& place, const Shape& index, cons
                   loop::convert(kernel.builder(), values, kernel.result().dtype()));
 }
 
-void write_row(Kernel& kernel, const Dim& row) {
+/// `start` is a row's number, which may be followed by an index along its first axis.
+void write_row(Kernel& kernel, const Shape& start) {
   loop::Builder& builder = kernel.builder();
   const Shape& shape = kernel.anchor()->inputs[1].shape();
-  const Shape place = read_place(kernel, *kernel.anchor(), row);
+  const Shape place = read_place(kernel, *kernel.anchor(), start[0]);
   if (shape.size() == 1) {
-    write_elements(kernel, place, {row}, {});
+    write_elements(kernel, place, start, {});
     return;
   }
-  builder.for_each_index("part", {shape.begin() + 1, shape.end() - 1}, [&](const Shape& part) {
+  builder.for_each_index("part", {shape.begin() + std::ssize(start), shape.end() - 1}, [&](const Shape& part) {
     for_each_vector(builder, shape.back(), kernel.lanes(), [&](const Dim& first, const Lanes& lanes) {
-      write_elements(kernel, place, joined(joined({row}, part), {first + lanes.lane()}), lanes);
+      write_elements(kernel, place, joined(joined(start, part), {first + lanes.lane()}), lanes);
     });
   });
 }
@@ -103,10 +104,12 @@ std::string generate_state_write(Kernel& kernel) {
   }
   // Neighbouring positions of a page share cache lines, so one thread takes a page's worth of rows.
   const bool has_offsets = kernel.anchor()->inputs.size() > 3;
-  const std::int64_t rows_in_task =
-      std::max(has_offsets ? graph::kPagePositions : 1, kTaskCycles / kernel.typical(product(shape, 1)));
-  for_each_in_tasks(builder, shape[0], rows_in_task,
-                    [&](const Dim& row, const Dim& /*worker*/) { write_row(kernel, row); });
+  // A slot can be megabytes, so threads share even one.
+  const Shape starts(shape.begin(), shape.begin() + (!has_offsets && shape.size() > 2 ? 2 : 1));
+  const std::int64_t per_task =
+      std::max(has_offsets ? graph::kPagePositions : 1, kTaskCycles / kernel.typical(product(shape, starts.size())));
+  for_each_in_tasks(builder, product(starts), per_task,
+                    [&](const Dim& number, const Dim& /*worker*/) { write_row(kernel, unflatten(number, starts)); });
   return "in place";
 }
 
