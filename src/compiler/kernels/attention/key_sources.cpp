@@ -81,22 +81,16 @@ PagedKeys::PagedKeys(const AttentionAccess& access)
 KeyBlock PagedKeys::block(const Dim& sequence, const Dim& kv_head, const Dim& number) const {
   loop::Builder& builder = access_.kernel().builder();
   const Shape page{access_.page_of(sequence, number), kv_head, 0, 0};
-  const Shape next{access_.page_of(sequence, min(number + 1, access_.block_table.dim(1) - 1)), kv_head, 0, 0};
-  const auto scales = [&](Value all, const Shape& of_page) {
+  const auto scales = [&](Value all) {
     if (!all) return PrimExpr();
-    return builder.let(access_.kernel().operand(all, Kernel::Need::contiguous_rows).address({of_page[0], kv_head, 0}));
+    return builder.let(access_.kernel().operand(all, Kernel::Need::contiguous_rows).address({page[0], kv_head, 0}));
   };
-  return {number * block_length_,
-          block_length_,
-          {builder.let(keys_.address(page), "keys"), 0, {1, keys_.strides[2]}},
-          {builder.let(values_.address(page), "values"), 0, {values_.strides[2], 1}},
-          builder.let(keys_.address(next), "next"),
-          builder.let(values_.address(next), "next"),
-          false,
-          scales(access_.key_scales, page),
-          scales(access_.value_scales, page),
-          scales(access_.key_scales, next),
-          scales(access_.value_scales, next)};
+  return {.first = number * block_length_,
+          .count = block_length_,
+          .keys = {builder.let(keys_.address(page), "keys"), 0, {1, keys_.strides[2]}},
+          .values = {builder.let(values_.address(page), "values"), 0, {values_.strides[2], 1}},
+          .key_scales = scales(access_.key_scales),
+          .value_scales = scales(access_.value_scales)};
 }
 
 KeysInPlace::KeysInPlace(const AttentionAccess& access, const Dim& block_length) : KeySource(access, block_length) {

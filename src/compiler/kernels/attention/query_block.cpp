@@ -301,11 +301,27 @@ void QueryBlock::add_values(const KeyBlock& block) const {
   });
 }
 
+/// After the pages of a single query's segment, its thread takes those of the next head, or else the following ones.
+KeyBlock QueryBlock::block_at(const Dim& number, const KeyRange& blocks) const {
+  KeyBlock block = source_.block(sequence_, rows_.kv_head, number);
+  if (!access_.block_table) return block;
+  const Condition is_last = Condition(rows_.is_one_query) && Condition::equal(number + 1, blocks.end);
+  const Condition has_next_head = Condition::less(rows_.kv_head + 1, access_.kv_heads());
+  const Dim head = select(is_last, select(has_next_head, rows_.kv_head + 1, 0), rows_.kv_head);
+  const Dim later = min(select(is_last && has_next_head, blocks.begin, number + 1), access_.block_table.dim(1) - 1);
+  const KeyBlock next = source_.block(sequence_, builder_.let_index(head), builder_.let_index(later));
+  block.next_keys = next.keys.pointer;
+  block.next_values = next.values.pointer;
+  block.next_key_scales = next.key_scales;
+  block.next_value_scales = next.value_scales;
+  return block;
+}
+
 void QueryBlock::attend(const KeyRange& blocks) const {
   builder_.for_each("row", tiles() * rows_.height,
                     [&](const Dim& row) { RowAccumulators(access_, accumulators_, row).clear(); });
   builder_.for_range("block", blocks.begin, blocks.end, [&](const Dim& number) {
-    const KeyBlock block = source_.block(sequence_, rows_.kv_head, number);
+    const KeyBlock block = block_at(number, blocks);
     if (words_) {
       words_->multiply_keys(block);
       builder_.for_each("row", rows_.count, [&](const Dim& row) {

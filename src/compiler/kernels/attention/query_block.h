@@ -32,6 +32,8 @@ class QueryBlock : KernelWriter {
   void finish() const;
 
  private:
+  /// Block `number` among `blocks`. A page also says what to prefetch.
+  KeyBlock block_at(const Dim& number, const KeyRange& blocks) const;
   Dim tiles() const { return ceil_div(rows_.count, rows_.height); }
   Shape index_of(const Dim& row) const;
   KeyRange range_of(const Dim& row) const;
