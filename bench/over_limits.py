@@ -305,7 +305,7 @@ TEMPLATES = {
     ("a nested value", "nested more than 200 deep"): growing("1", "[n.x]"),
     ("a shared value", "holds more than 10000000 bytes"): growing("1", "[n.x, n.x]"),
     ("memory", "rendering takes more than 5000"): "".join(f"{{% set x{i} = 'ab' * 4999999 %}}" for i in range(9)),
-    ("recursion", "more than 16 deep"): "{% macro g() %}{{ g() }}{% endmacro %}{{ g() }}",
+    ("recursion", "more than 64 deep"): "{% macro g() %}{{ g() }}{% endmacro %}{{ g() }}",
     ("evaluation", "more than 1000 levels"): "{% macro h() %}{{ h()" + " + 1" * 150 + " }}{% endmacro %}{{ h() }}",
 }
 # One library serves them all, as the system message chooses.
