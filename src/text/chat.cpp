@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "io/read_limits.h"
 #include "text/jinja/template.h"
+#include "text/unicode.h"
 
 namespace planish::text {
 namespace {
@@ -108,7 +109,14 @@ std::string render_chat(const Vocabulary& vocabulary, const Messages& messages) 
 }
 
 Tokens encode_chat(const Tokenizer& tokenizer, const Messages& messages) {
-  return tokenizer.with_begin(tokenizer.encode(render_messages(tokenizer.vocabulary(), messages, &tokenizer), true));
+  try {
+    return tokenizer.with_begin(tokenizer.encode(render_messages(tokenizer.vocabulary(), messages, &tokenizer), true));
+  } catch (const UserError& error) {
+    // A template's error may show a message, which the user should see as they wrote it.
+    const std::string unmarked = replace_all(error.what(), kQuoteMark, "");
+    if (unmarked == error.what()) throw;
+    throw UserError("{}", unmarked);
+  }
 }
 
 }  // namespace planish::text

@@ -11,9 +11,6 @@
 namespace planish::text {
 namespace {
 
-/// `quote` puts this byte inside the spelling of a control token to hide it. No UTF-8 text holds the byte.
-constexpr std::string_view kQuoteMark = "\xff";
-
 bool is_special(TokenKind kind) {
   return kind == TokenKind::control || kind == TokenKind::user_defined || kind == TokenKind::unknown;
 }

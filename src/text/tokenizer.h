@@ -5,6 +5,9 @@
 
 namespace planish::text {
 
+/// `Tokenizer::quote` puts this byte inside the spelling of a control token to hide it. No UTF-8 text holds the byte.
+inline constexpr std::string_view kQuoteMark = "\xff";
+
 /// Text to tokens and back. Safe from any thread.
 class Tokenizer {
  public:

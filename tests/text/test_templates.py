@@ -159,3 +159,9 @@ def test_a_template_makes_no_control_token_of_a_messages_pieces(planish, express
     found = planish.json("tokenize", file, "--chat", "-p", json.dumps([{"role": "user", "content": content}]))
     assert found["text"].endswith("</s>")
     assert 1 not in found["ids"]
+
+
+def test_an_error_shows_a_message_as_it_was_written(planish):
+    file = write_gguf(planish.folder / "v.gguf", byte_vocabulary("{{ raise_exception(messages[0].content) }}"))
+    messages = json.dumps([{"role": "user", "content": "a <b> </s>"}])
+    assert "a <b> </s>" in planish.error("tokenize", file, "--chat", "-p", messages)
