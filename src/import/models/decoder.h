@@ -35,7 +35,7 @@ class DecoderBlock : public Weights {
   std::int64_t kv_heads() const;
   std::int64_t key_length() const;
   std::int64_t value_length() const;
-  /// Such a block keeps no state, and so gets only the rows whose logits are wanted.
+  /// A block that reads an earlier one's KV cache keeps no state, and so gets only the rows whose logits are wanted.
   bool shares_cache() const { return index_ >= model_.layers - model_.sharing_layers; }
 
   /// From attn_q, attn_k and attn_v, or from attn_qkv.

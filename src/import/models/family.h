@@ -72,7 +72,7 @@ struct CheckpointFormat {
   /// Pairs of GGUF's name, an equals sign and the checkpoint's. Of two for one tensor, the usual one is first.
   /// Both lack ".weight" and ".bias". A `*` in both stands for the number of an expert.
   std::string names;
-  /// Such pairs for the tensors whose names do not end alike: "ssm_dt.bias=linear_attn.dt_bias".
+  /// Pairs of whole names, for the tensors whose names do not end alike: "ssm_dt.bias=linear_attn.dt_bias".
   std::string_view whole_names = {};
   std::string_view root = {};          ///< A prefix of its names, beyond "model", "transformer" and "language_model".
   std::string_view skipped = {};       ///< Words, one of which is in the name of each tensor that text does not need.

@@ -191,6 +191,7 @@ COMPRESSED = {"quant_method": "compressed-tensors", "config_groups": {}}
         (COMPRESSED | {"sparsity_config": {"format": "sparse-bitmask"}}, {}, "sparsity_config.format"),
         (COMPRESSED | {"transform_config": {"config_groups": {"u": {}}}}, {}, "transform_config"),
         ({"rotation": "hadamard"}, {}, "rotation.*hadamard"),
+        ({"adapter": {"name": "lora", "rank": 8}}, {}, "unknown key quantization_config.adapter"),
         ({"bits": 5}, {}, "bits is 5"),
         ({"bits": 8}, {}, "qzeros.*expected the shape"),
         ({"group_size": 64}, {}, "scales.*expected the shape"),

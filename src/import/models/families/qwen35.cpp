@@ -124,8 +124,8 @@ void read_experts(ConfigReader& config, std::int64_t count, std::int64_t used) {
 
 void read_dense(ConfigReader& config) {
   read_layers(config);
-  // These sections give pairs to a picture's three coordinates, which are all the position for text. llama.cpp needs
-  // them.
+  // RoPE's sections share its pairs among a picture's three coordinates. For text all three are the position, so only
+  // llama.cpp needs the key.
   Extents sections = config.rope_settings().counts("mrope_section");
   if (sections.empty()) sections = {11, 11, 10};
   sections.resize(4);

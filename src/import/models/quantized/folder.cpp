@@ -24,6 +24,24 @@ constexpr auto kQuantMethods = std::to_array<QuantMethod>({
     {"mxfp8", join_fp8},
 });
 
+/// The settings that change no value of a weight, or whose effect the tensors show.
+constexpr std::string_view kHarmlessQuantizationKeys =
+    // Which layers are quantised, and in what types and groups.
+    "quant_method quant_algo quantization format fmt scale_fmt bits w_bit group_size q_group_size sym zero_point "
+    "desc_act lm_head pack_dtype packing_format data_type scale_dtype store_dtype config_groups quantized_layers "
+    "mode extra_config weight_per_tensor ignore ignored_layers exclude_modules modules_to_* "
+    "modules_in_block_to_quantize "
+    "*block_name_to_quantize to_quant_block_names quantization_status has_zero_point pre_quant_scale "
+    // The rounding of activations and of the KV cache, for which Planish has its own.
+    "activation_* act_* kv_cache_* "
+    // Calibration.
+    "damp_* true_sequential static_groups mse dataset tokenizer pad_token_id batch_size model_seqlen seqlen nsamples "
+    "n_samples iters lr minmax_lr amp enable_* low_gpu_mem_usage gradient_accumulate_steps cache_block_outputs "
+    "module_name_preceding_first_block hyb_act duo_scaling train_bs "
+    // Where the folder came from, and the kernels of other runtimes.
+    "meta producer provider version *_version model_name_or_path model_file_base_name global_compression_ratio backend "
+    "dequantize run_compressed use_cuda_fp16 *exllama exllama_config max_input_length do_fuse fuse_max_seq_len";
+
 /// The settings under the first key that has any. All such keys are removed. MLX's own key is first, since it writes
 /// the other too.
 std::optional<ConfigKeys> take_quantization_keys(Json& config, const std::string& model) {
@@ -90,6 +108,11 @@ std::optional<FolderWeights> FolderQuantization::open(const Repository& reposito
   if (!parts.stems(".weight_scale").empty()) look_in(repository, "hf_quant_config.json", "modelopt");
   if (!join_) return FolderWeights{*weights};
   join_(*keys_, parts);
+  // MLX names each layer that has settings of its own, or none.
+  for (const std::string& name : join_ == join_mlx ? keys_->names() : std::vector<std::string>()) {
+    if (name.find('.') != std::string::npos) keys_->value(name);
+  }
+  keys_->refuse_unread(kHarmlessQuantizationKeys);
   return parts.finish();
 }
 
